@@ -1,0 +1,21 @@
+"""Prompts and completions come as strings or as chat messages; these helpers read both."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+Message = Mapping[str, Any]
+Text = str | list[Message]
+Row = Mapping[str, Any]
+
+
+def plain_text(text: Text) -> str:
+    """The words alone, with a line break between messages."""
+    if isinstance(text, str):
+        return text
+    return "\n".join(message.get("content") or "" for message in text)
+
+
+def step_spans(completion: str) -> list[tuple[int, int]]:
+    """Where each step starts and ends. Steps are the non-empty lines."""
+    return [line.span() for line in re.finditer(r"[^\n]+", completion) if line.group().strip()]

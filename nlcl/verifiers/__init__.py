@@ -1,0 +1,1 @@
+"""Deterministic verifiers. Nothing in this package imports torch."""

@@ -1,0 +1,67 @@
+"""The judge's handle on its spawner."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from .channel import Channel
+from .limits import Limits
+
+# Loads this folder as a bare package: the smaller the spawner, the faster it forks.
+_BOOTSTRAP = f"""
+import sys
+package = sys.modules["nlcl_sandbox"] = type(sys)("nlcl_sandbox")
+package.__path__ = [{str(Path(__file__).parent)!r}]
+__import__("nlcl_sandbox.spawner").spawner.main()
+"""
+
+
+@dataclass
+class Run:
+    """One candidate process. `breach` and `exit_code` are known once its `with` block has ended."""
+
+    channel: Channel
+    breach: str | None = None
+    exit_code: int = 0
+
+
+class Sandbox:
+    def __init__(self, limits: Limits, isolated: bool, scratch_parent: str) -> None:
+        self.limits = limits
+        scratch = tempfile.mkdtemp(prefix="nlcl-sandbox-", dir=scratch_parent)
+        ours, theirs = socket.socketpair()
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-c", _BOOTSTRAP, json.dumps([scratch, limits, isolated])],
+                stdin=theirs.fileno(),
+                stdout=subprocess.DEVNULL,
+                env={**os.environ, "HOME": scratch, "TMPDIR": scratch},
+                start_new_session=True,  # it outlives a killed judge for long enough to clear up
+            )
+        self._spawner = Channel(ours, limits.output_bytes)
+
+    @contextmanager
+    def run(self) -> Iterator[Run]:
+        """Starts a confined candidate that waits for its program, and kills it at the end of the block."""
+        self._spawner.socket.sendall(b"+")
+        descriptors = socket.recv_fds(self._spawner.socket, 1, 1)[1]
+        if not descriptors:
+            raise ConnectionError("the sandbox's spawner died")
+        with socket.socket(fileno=descriptors[0]) as connection:
+            run = Run(Channel(connection, self.limits.output_bytes))
+            try:
+                try:
+                    run.channel.receive()
+                except OSError as error:
+                    raise ConnectionError("the sandbox could not confine a process") from error
+                yield run
+            finally:
+                self._spawner.socket.sendall(b"-")
+                run.breach, run.exit_code = self._spawner.receive()

@@ -1,0 +1,65 @@
+"""Sends derivations to z3 workers."""
+
+import importlib.util
+from collections.abc import Sequence
+from typing import Any
+
+from nlcl.errors import NlclError
+from nlcl.text import Row
+from nlcl.verifiers.base import Status, Verdict, Verifier
+from nlcl.verifiers.math.verifier import TIMEOUT
+from nlcl.verifiers.pool import Failure, WorkerPool
+from nlcl.verifiers.steps.verifier import step_texts
+
+
+class LogicVerifier(Verifier):
+    """A line scores 1 if it follows from the premises; the outcome is 1 if all do and the last is the goal.
+
+    With `max_cited`, a line must follow from that many premises or earlier lines, which forbids leaps.
+    """
+
+    name = "logic"
+    columns = ("premises", "answer")
+
+    def __init__(
+        self, *, max_cited: int | None = None, timeout: float = TIMEOUT, workers: int | None = None
+    ) -> None:
+        super().__init__()
+        if importlib.util.find_spec("z3") is None:
+            raise NlclError("the logic verifier needs z3: pip install 'nlcl[logic]'")
+        if max_cited is not None and max_cited < 1:
+            raise NlclError(f"max_cited must be at least 1, not {max_cited}")
+        self.max_cited = max_cited
+        self.timeout = timeout
+        self._pool = WorkerPool("nlcl.verifiers.logic.prover", workers)
+
+    def check(self, rows: Sequence[Row]) -> list[Verdict]:
+        jobs = [self._job(row, row["completion"]) for row in rows]
+        verdicts = []
+        for job, result in zip(jobs, self._pool.map(jobs, self.timeout), strict=True):
+            if isinstance(result, Failure):
+                verdicts.append(Verdict(0.0, result.status, (0.0,) * len(job["lines"]), answered=False))
+                continue
+            is_proof = result["reached"] and all(result["steps"])
+            status: Status = "unsupported" if result["reason"] else "ok"
+            verdicts.append(
+                Verdict(float(is_proof), status, tuple(map(float, result["steps"])), result["reached"])
+            )
+        return verdicts
+
+    def unsupported(self, rows: Sequence[Row]) -> list[str | None]:
+        results = self._pool.map([self._job(row, "") for row in rows], self.timeout)
+        return [
+            f"cannot decide the goal: {r.detail}" if isinstance(r, Failure) else r["reason"] for r in results
+        ]
+
+    def _job(self, row: Row, completion: str) -> dict[str, Any]:
+        premises, goal = row.get("premises"), row.get("answer")
+        if not isinstance(premises, list | tuple):  # a CSV cell holds one a line
+            premises = step_texts(premises) if isinstance(premises, str) else [""]
+        return {
+            "premises": [premise if isinstance(premise, str) else "" for premise in premises],
+            "goal": goal if isinstance(goal, str) else "",
+            "lines": step_texts(completion),
+            "max_cited": self.max_cited,
+        }

@@ -1,0 +1,58 @@
+"""Step scores from the equalities in each line, and the outcome from the math verifier."""
+
+from collections.abc import Sequence
+
+from nlcl.text import Row, step_spans
+from nlcl.verifiers.base import Verdict, Verifier
+from nlcl.verifiers.math.extraction import final_answer
+from nlcl.verifiers.math.verifier import TIMEOUT, MathVerifier
+from nlcl.verifiers.pool import Failure, WorkerPool
+
+
+def step_texts(completion: str) -> list[str]:
+    return [completion[start:end] for start, end in step_spans(completion)]
+
+
+class StepsVerifier(Verifier):
+    """A line scores 0 when an equality in it is false, and otherwise 1.
+
+    The outcome is the math verifier's, whatever the steps. For a row without an `answer`,
+    it is 1 when at least one equality was checked and none is false.
+    """
+
+    name = "steps"
+    columns = ()
+
+    def __init__(self, *, strict: bool = False, timeout: float = TIMEOUT, workers: int | None = None) -> None:
+        super().__init__()
+        self._math = MathVerifier(strict=strict, timeout=timeout, workers=workers)
+        self._pool = WorkerPool("nlcl.verifiers.steps.checker", workers)
+
+    def check(self, rows: Sequence[Row]) -> list[Verdict]:
+        solutions = [step_texts(row["completion"]) for row in rows]
+        outcomes = iter(self._math.check([row for row in rows if _has_gold(row)]))
+        verdicts = []
+        for row, lines, results in zip(
+            rows, solutions, self._pool.map(solutions, self._math.timeout), strict=True
+        ):
+            outcome = next(outcomes) if _has_gold(row) else self._outcome_without_gold(row, results)
+            if isinstance(results, Failure):
+                verdicts.append(Verdict(0.0, results.status, (0.0,) * len(lines), outcome.answered))
+            else:
+                steps = tuple(float(result is not False) for result in results)
+                verdicts.append(Verdict(outcome.score, outcome.status, steps, outcome.answered))
+        return verdicts
+
+    def unsupported(self, rows: Sequence[Row]) -> list[str | None]:
+        reasons = iter(self._math.unsupported([row for row in rows if _has_gold(row)]))
+        return [next(reasons) if _has_gold(row) else None for row in rows]
+
+    def _outcome_without_gold(self, row: Row, results: list[bool | None] | Failure) -> Verdict:
+        is_sound = isinstance(results, list) and True in results and False not in results
+        answer = final_answer(row["completion"], marked_only=self._math.strict)
+        return Verdict(float(is_sound), answered=answer is not None)
+
+
+def _has_gold(row: Row) -> bool:
+    """An empty `answer` cell is a gold that cannot be read, not leave to pay for any true sum."""
+    return "answer" in row

@@ -1,8 +1,8 @@
 """The inside of the sandbox: confines a fresh fork, then runs the program that the judge sends."""
 
+import _socket
 import atexit
 import contextlib
-import math
 import os
 import resource
 import sys
@@ -11,38 +11,30 @@ from pathlib import Path
 from typing import Any
 
 from .channel import Channel
-from .isolation import Isolation, die_with_parent
-from .limits import MAX_OPEN_FILES, Limits
-from .remote import Peer
+from .isolation import Isolation
+from .limits import Limits, lower_limit
+from .remote import Broken, Peer
 
 
 def run_candidate(channel: Channel, limits: Limits, isolation: Isolation | None) -> None:
-    _set_limits(limits)
+    lower_limit(resource.RLIMIT_CPU, int(limits.cpu_seconds) + 2)  # the spawner's watch acts first
+    lower_limit(resource.RLIMIT_AS, limits.memory_bytes)
+    if sys.platform == "linux":  # a file that nobody reads, so that RLIMIT_FSIZE caps what is printed
+        os.dup2(os.memfd_create("printed"), 1)
+    os.dup2(1, 2)
     if isolation:
-        die_with_parent()
+        isolation.die_with_parent()
         isolation.enter()
-    channel.send("confined")  # sent before any untrusted code runs, so its absence is our fault
-    program = channel.receive()
+    _run_program(channel)
+
+
+def _run_program(channel: Channel) -> None:
+    channel.socket.sendall(b"+")  # confined; sent before any untrusted code runs, so its absence is our fault
+    program = channel.receive_program()
     if "stdin" in program:
-        _run_script(program["source"], program["stdin"], channel)
+        _run_script(program["code"], program["stdin"], channel)
     else:
-        _serve_module(program["helpers"], program["source"], Peer(channel))
-
-
-def _set_limits(limits: Limits) -> None:
-    for kind, limit in (
-        (resource.RLIMIT_CPU, math.ceil(limits.cpu_seconds) + 1),  # the spawner's watch acts first
-        (resource.RLIMIT_AS, limits.memory_bytes),
-        (resource.RLIMIT_FSIZE, limits.output_bytes),
-        (resource.RLIMIT_NOFILE, MAX_OPEN_FILES),
-        (resource.RLIMIT_CORE, 0),
-    ):
-        lower_limit(kind, limit)
-
-
-def lower_limit(kind: int, limit: int) -> None:
-    with contextlib.suppress(ValueError):  # it is lower already, or macOS does not have it
-        resource.setrlimit(kind, (limit, limit))
+        _serve_module(program["helpers"], program["code"], Peer(channel))
 
 
 def _new_module(name: str) -> dict[str, Any]:
@@ -50,31 +42,48 @@ def _new_module(name: str) -> dict[str, Any]:
     return vars(module)
 
 
-def _serve_module(helpers: list[str], source: str, judge: Peer) -> None:
+def _serve_module(helpers: list[types.CodeType], code: types.CodeType, judge: Peer) -> None:
     namespace = _new_module("solution")  # not "__main__", so a guarded demonstration stays unrun
 
-    def load() -> None:
+    def load() -> tuple[Any, Any]:
         for helper in helpers:
             with contextlib.suppress(Exception):  # a draft may be broken and the final answer right
                 exec(helper, namespace)
-        exec(source, namespace)
+        exec(code, namespace)
+        # Its functions go along now, which saves the judge from asking for them.
+        functions = {k: v for k, v in namespace.items() if type(v) is types.FunctionType}
+        return functions, namespace.__getitem__
 
-    judge.send(load, lambda name: namespace[name])
+    judge.reply(load)
     judge.serve()
 
 
-def _run_script(source: str, stdin: str, channel: Channel) -> None:
+def rehearse() -> None:
+    """Runs the usual path in the spawner. Python's caches then stay as they are in a fork, uncopied."""
+    code = compile("def f(*values):\n    return list(values)", "<program>", "exec")
+    arguments = ["list", 1, "a", 0.5, ["tuple", ["dict", ["tuple", "a", None]]]]
+    for _ in range(32):
+        ours, theirs = _socket.socketpair()
+        with contextlib.closing(ours), contextlib.closing(theirs), contextlib.suppress(Broken):
+            judge = Channel(theirs, sys.maxsize)
+            judge.send_program({"helpers": [], "code": code})
+            judge.send(["ask", "call", ["yours", 0], ["dict"], arguments])
+            theirs.shutdown(_socket.SHUT_WR)
+            _run_program(Channel(ours, sys.maxsize))
+
+
+def _run_script(code: types.CodeType, stdin: str, channel: Channel) -> None:
     """The channel becomes stdout, so what is flushed arrives however the script ends."""
     input_file = Path(".stdin")
     input_file.write_text(stdin, errors="replace")
     os.dup2(os.open(input_file, os.O_RDONLY), 0)
     os.dup2(channel.socket.fileno(), 1)
     namespace = _new_module("__main__")
-    code: object = None
+    status: object = None
     try:
-        exec(source, namespace)
+        exec(code, namespace)
     except SystemExit as request:
-        code = request.code
+        status = request.code
     # What the interpreter does on its way out, which fast-input templates rely on.
     if threading := sys.modules.get("threading"):
         threading._shutdown()
@@ -83,4 +92,4 @@ def _run_script(source: str, stdin: str, channel: Channel) -> None:
         if stream and not getattr(stream, "closed", False):
             stream.flush()
     namespace.clear()
-    os._exit(1 if code else 0)
+    os._exit(1 if status else 0)

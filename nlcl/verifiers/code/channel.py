@@ -1,30 +1,36 @@
 """Length-prefixed JSON messages over a socket."""
 
+import _socket
 import json
-import socket
+import marshal
 from typing import Any
 
 _HEADER_BYTES = 8
 _CHUNK_BYTES = 2**16
+_to_json = json.JSONEncoder(check_circular=False, separators=(",", ":")).encode
+_from_json = json.JSONDecoder().raw_decode
 
 
 class Channel:
     """Raises OSError once the other side is gone, and ValueError on a malformed or oversized message."""
 
-    def __init__(self, connection: socket.socket, max_bytes: int) -> None:
+    def __init__(self, connection: _socket.socket, max_bytes: int) -> None:
         self.socket = connection
         self._max_bytes = max_bytes
         self._unread = bytearray()
 
     def send(self, message: Any) -> None:
-        body = json.dumps(message).encode()
-        self.socket.sendall(len(body).to_bytes(_HEADER_BYTES) + body)
+        self._send_frame(_to_json(message).encode())
 
     def receive(self) -> Any:
-        size = int.from_bytes(self._take(_HEADER_BYTES))
-        if size > self._max_bytes:
-            raise ValueError("a value is larger than the output limit")
-        return json.loads(self._take(size).decode())
+        return _from_json(self._receive_frame().decode())[0]
+
+    def send_program(self, program: dict[str, Any]) -> None:
+        """Compiled code, which only ever goes from the judge into the sandbox."""
+        self._send_frame(marshal.dumps(program))
+
+    def receive_program(self) -> Any:
+        return marshal.loads(self._receive_frame())
 
     def receive_rest(self) -> bytes:
         """Raw bytes, until the other side is gone."""
@@ -32,6 +38,15 @@ class Channel:
             if len(self._unread) > self._max_bytes:
                 raise ValueError("the output is larger than its limit")
         return bytes(self._unread)
+
+    def _send_frame(self, body: bytes) -> None:
+        self.socket.sendall(len(body).to_bytes(_HEADER_BYTES) + body)
+
+    def _receive_frame(self) -> bytearray:
+        size = int.from_bytes(self._take(_HEADER_BYTES))
+        if size > self._max_bytes:
+            raise ValueError("a value is larger than the output limit")
+        return self._take(size)
 
     def _take(self, size: int) -> bytearray:
         while len(self._unread) < size:

@@ -2,15 +2,18 @@
 
 import signal
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from types import CodeType
 from typing import Any, NamedTuple
 
 from nlcl.verifiers.base import Status
 
+from .limits import Breach
 from .remote import Broken, Peer
 from .sandbox import Run, Sandbox
 from .suite import Unsupported, permits, run_suite
 
+_CANNOT_COMPILE = (SyntaxError, ValueError, RecursionError, MemoryError)
 _TESTS_TOO_SLOW = "the tests passed the CPU time limit"
 
 
@@ -33,7 +36,7 @@ def _judge_functions(sandbox: Sandbox, job: dict[str, Any]) -> Finding:
         failure = None
         try:
             with _cpu_limit(sandbox.limits.cpu_seconds, candidate):
-                run.channel.send({"helpers": job["helpers"], "source": job["source"]})
+                run.channel.send_program(_compile_module(job["helpers"], job["source"]))
                 run_suite(job, candidate)
         except Unsupported as error:
             return Finding(False, "unsupported", str(error))
@@ -47,12 +50,25 @@ def _judge_functions(sandbox: Sandbox, job: dict[str, Any]) -> Finding:
 def _judge_output(sandbox: Sandbox, source: str, stdin: str, expected: str) -> Finding:
     with sandbox.run() as run:
         try:
-            run.channel.send({"source": source, "stdin": stdin})
+            run.channel.send_program({"code": _compile(source), "stdin": stdin})
             output = run.channel.receive_rest().decode(errors="replace")
             failure = None if _lines(output) == _lines(expected) else "the output differs"
-        except (OSError, ValueError) as error:
-            failure = str(error)
+        except (OSError, *_CANNOT_COMPILE) as error:
+            failure = repr(error)[:200]
     return _conclude(run, failure or (f"exit code {run.exit_code}" if run.exit_code else None))
+
+
+def _compile_module(helpers: list[str], source: str) -> dict[str, Any]:
+    compiled = []
+    for helper in helpers:
+        with suppress(*_CANNOT_COMPILE):
+            compiled.append(_compile(helper))
+    return {"helpers": compiled, "code": _compile(source)}
+
+
+def _compile(source: str) -> CodeType:
+    """Here rather than in the fork, where the compiler would start cold each time."""
+    return compile(source, "<program>", "exec", dont_inherit=True)
 
 
 def _lines(output: str) -> list[str]:
@@ -61,8 +77,10 @@ def _lines(output: str) -> list[str]:
 
 def _conclude(run: Run, failure: str | None) -> Finding:
     if run.breach:
-        status: Status = "timeout" if run.breach.endswith("time") else "ok"
-        return Finding(False, status, f"the program passed the {run.breach} limit")
+        status: Status = "timeout" if run.breach in (Breach.CPU_TIME, Breach.IDLE_TIME) else "ok"
+        return Finding(
+            False, status, f"the program passed the {run.breach.name.replace('_', ' ').lower()} limit"
+        )
     return Finding(failure is None, "ok", failure or "")
 
 

@@ -6,7 +6,7 @@ import struct
 import sysconfig
 from pathlib import Path
 
-from .syscalls import syscall
+from .syscalls import prepare, syscall
 
 _WRITE_FILE, _READ_FILE, _READ_DIR, _REMOVE_DIR, _REMOVE_FILE = (1 << bit for bit in range(1, 6))
 _MAKE_DIR, _MAKE_FILE, _REFER, _TRUNCATE = 1 << 7, 1 << 8, 1 << 13, 1 << 14
@@ -30,9 +30,10 @@ class FileRules:
         self._allow(Path(os.devnull), _FILE_RIGHTS)
         if scratch:
             self._allow(scratch, _SCRATCH)
+        self._restrict = prepare("landlock_restrict_self", self._ruleset)
 
     def enter(self) -> None:
-        syscall("landlock_restrict_self", self._ruleset)
+        self._restrict()
         os.close(self._ruleset)  # or the process could add rules for its successors
 
     def _allow(self, path: Path, rights: int) -> None:

@@ -1,8 +1,9 @@
 """Calls between the judge and the candidate. Plain data is copied; other objects stay put, as `Remote`s."""
 
 import collections
+import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from .channel import Channel
@@ -43,17 +44,13 @@ class Peer:
         self._handles: dict[int, int] = {}  # by id; handles count up, so they reveal no addresses
         self._borrowed: dict[int, Remote] = {}
 
-    def send(self, *message: Any) -> None:
-        self._send(self._encode(message))
-
-    def receive(self) -> Any:
-        return self._receive()[1]
-
     def ask(self, operation: str, *operands: Any) -> Any:
-        """Has the other side apply `operation`, and serves its own requests in the meantime."""
-        self.send("ask", operation, *operands)
-        reply = self.serve()
-        match reply:
+        """Has the other side apply `operation`."""
+        self._send(self._encode_all("ask", operation, *operands))
+        return self.await_reply(operation, *operands)
+
+    def await_reply(self, operation: str = "", *operands: Any) -> Any:
+        match self.serve():
             case ("return", value, dict(changes)):
                 if changes and self.accepts_changes():
                     for index, changed in changes.items():
@@ -71,28 +68,35 @@ class Peer:
             sent, message = self._receive()
             match message:
                 case ("ask", str(operation), *operands):
-                    self._send(self._answer(operation, operands, sent[3:]))
+                    self.reply(functools.partial(self._apply, operation, operands), operands, sent[2:])
                 case _:
                     return message
+
+    def reply(
+        self, work: Callable[[], Any], operands: Sequence[Any] = (), as_sent: Sequence[Any] = ()
+    ) -> None:
+        """Sends what `work` returns or raises, and the operands that it changed."""
+        try:
+            value = work()
+            changes = {
+                index: operand
+                for index, operand in enumerate(operands)
+                if type(operand) in _MUTABLE and encode(operand, self._lend) != as_sent[index]
+            }
+            message = self._encode_all("return", value, changes)
+        except Exception as error:
+            arguments = tuple(a if isinstance(a, str | int | float) else repr(a) for a in error.args)
+            message = self._encode_all("raise", type(error), arguments)
+        self._send(message)
 
     def fail(self, reason: str) -> NoReturn:
         self.broken = self.broken or reason
         raise Broken(self.broken)
 
-    def _answer(self, operation: str, operands: list[Any], as_sent: list[Any]) -> Any:
-        try:
-            if id(operands[0]) not in self._handles or not self._permits(operation, *operands):
-                raise AttributeError(f"the tests do not allow '{operation}' on this object")
-            value = _OPERATIONS[operation](*operands)
-            changes = {
-                index: operand
-                for index, operand in enumerate(operands)
-                if isinstance(operand, _MUTABLE) and self._encode(operand) != as_sent[index]
-            }
-            return self._encode(("return", value, changes))
-        except Exception as error:
-            arguments = tuple(a if isinstance(a, str | int | float) else repr(a) for a in error.args)
-            return self._encode(("raise", type(error), arguments))
+    def _apply(self, operation: str, operands: list[Any]) -> Any:
+        if id(operands[0]) not in self._handles or not self._permits(operation, *operands):
+            raise AttributeError(f"the tests do not allow '{operation}' on this object")
+        return _OPERATIONS[operation](*operands)
 
     def _send(self, data: Any) -> None:
         if self.broken:
@@ -105,12 +109,12 @@ class Peer:
     def _receive(self) -> tuple[Any, Any]:
         try:
             data = self._channel.receive()
-            return data, decode(data, self._borrow)
+            return data, [decode(part, self._borrow) for part in data]
         except Exception as error:
             self.fail(str(error) or type(error).__name__)
 
-    def _encode(self, value: Any) -> Any:
-        return encode(value, self._lend)
+    def _encode_all(self, *parts: Any) -> list[Any]:
+        return [encode(part, self._lend) for part in parts]
 
     def _lend(self, value: Any) -> list[Any]:
         if type(value) is Remote:
@@ -167,7 +171,7 @@ def _forward(operation: str) -> Callable[..., Any]:
 for _operation in (*_FORWARDED, *_BINARY):
     setattr(Remote, f"__{_operation}__", _forward(_operation))
 
-_MUTABLE = (list, dict, set, bytearray, collections.deque)
+_MUTABLE = (list, dict, set, bytearray, collections.deque, collections.Counter, collections.OrderedDict)
 
 
 def _overwrite(original: Any, changed: Any) -> None:

@@ -1,7 +1,9 @@
 """The judge's handle on its spawner."""
 
+import _socket
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -12,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .channel import Channel
-from .limits import Limits
+from .limits import REPORT, Breach, Limits
 
 # Loads this folder as a bare package: the smaller the spawner, the faster it forks.
 _BOOTSTRAP = f"""
@@ -28,7 +30,7 @@ class Run:
     """One candidate process. `breach` and `exit_code` are known once its `with` block has ended."""
 
     channel: Channel
-    breach: str | None = None
+    breach: Breach | None = None
     exit_code: int = 0
 
 
@@ -45,23 +47,23 @@ class Sandbox:
                 env={**os.environ, "HOME": scratch, "TMPDIR": scratch},
                 start_new_session=True,  # it outlives a killed judge for long enough to clear up
             )
-        self._spawner = Channel(ours, limits.output_bytes)
+        self._spawner = ours
 
     @contextmanager
     def run(self) -> Iterator[Run]:
         """Starts a confined candidate that waits for its program, and kills it at the end of the block."""
-        self._spawner.socket.sendall(b"+")
-        descriptors = socket.recv_fds(self._spawner.socket, 1, 1)[1]
+        self._spawner.sendall(b"+")
+        descriptors = socket.recv_fds(self._spawner, 1, 1)[1]
         if not descriptors:
             raise ConnectionError("the sandbox's spawner died")
-        with socket.socket(fileno=descriptors[0]) as connection:
-            run = Run(Channel(connection, self.limits.output_bytes))
-            try:
-                try:
-                    run.channel.receive()
-                except OSError as error:
-                    raise ConnectionError("the sandbox could not confine a process") from error
-                yield run
-            finally:
-                self._spawner.socket.sendall(b"-")
-                run.breach, run.exit_code = self._spawner.receive()
+        run = Run(Channel(_socket.socket(fileno=descriptors[0]), self.limits.output_bytes))
+        try:
+            if not run.channel.socket.recv(1):
+                raise ConnectionError("the sandbox could not confine a process")
+            yield run
+        finally:
+            self._spawner.sendall(b"-")
+            breach, run.exit_code = REPORT.unpack(self._spawner.recv(REPORT.size, socket.MSG_WAITALL))
+            run.channel.socket.close()
+        if breach or run.exit_code == -signal.SIGXFSZ:
+            run.breach = Breach(breach or Breach.OUTPUT)

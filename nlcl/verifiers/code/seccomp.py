@@ -1,4 +1,8 @@
-"""The system calls that a confined process may make. Whatever is not named here fails with EPERM."""
+"""The system calls that a confined process may make. Whatever is not named here fails with EPERM.
+
+The long list takes the kernel a millisecond to compile, so the spawner enters it once, with the few
+extra calls that it needs. Each fork then gives those up through a short second filter.
+"""
 
 import ctypes
 import errno
@@ -6,7 +10,7 @@ import os
 import struct
 from typing import NamedTuple
 
-from .syscalls import MACHINE, NUMBERS, syscall
+from .syscalls import MACHINE, NUMBERS, prepare
 
 _FREE = """
     read write readv writev pread64 pwrite64 lseek close dup dup2 dup3 pipe pipe2 ftruncate fsync fdatasync
@@ -19,6 +23,9 @@ _FREE = """
     poll ppoll select pselect6 epoll_create1 epoll_ctl epoll_wait epoll_pwait
     sendto recvfrom recvmsg getsockname getsockopt
     getpid gettid getppid getuid geteuid getgid getegid uname sysinfo getrandom
+"""
+_SPAWNER_ONLY = """
+    clone kill wait4 setsid sendmsg shutdown chmod fchmodat memfd_create prctl seccomp landlock_restrict_self
 """
 
 
@@ -35,9 +42,9 @@ _CLONE_THREAD = 0x10000
 _OPEN_BITS = 0b11 | os.O_TRUNC
 _OPEN_MODES = (os.O_RDONLY, os.O_WRONLY, os.O_RDWR, os.O_WRONLY | os.O_TRUNC, os.O_RDWR | os.O_TRUNC)
 
+# Threads, but no processes: so nothing can outlive the candidate.
+_THREADS_ONLY = _Only(0, _CLONE_THREAD, (_CLONE_THREAD,))
 _RESTRICTED = {
-    # Threads, but no processes: so nothing can outlive the candidate.
-    "clone": _Only(0, _CLONE_THREAD, (_CLONE_THREAD,)),
     # Before Linux 6.2, Landlock lets O_RDONLY | O_TRUNC empty a file that may only be read.
     "open": _Only(1, _OPEN_BITS, _OPEN_MODES),
     "openat": _Only(2, _OPEN_BITS, _OPEN_MODES),
@@ -55,39 +62,46 @@ _AUDIT_ARCH = {"x86_64": 0xC000003E, "aarch64": 0xC00000B7}
 _LOAD, _AND, _IF_EQUAL, _RETURN = 0x20, 0x54, 0x15, 0x06
 _NUMBER_AT, _ARCH_AT, _ARGUMENTS_AT = 0, 4, 16
 _ALLOW, _FAIL_WITH, _KILL = 0x7FFF0000, 0x50000, 0x80000000
+_DENY = _FAIL_WITH | errno.EPERM
 _SET_MODE_FILTER = 1
 
 
 class SyscallFilter:
     """Assembled once, so that a forked process only has to `enter` it."""
 
-    def __init__(self) -> None:
-        program = _program()
+    def __init__(self, branches: dict[str, list[bytes]], listed: str, if_listed: int, otherwise: int) -> None:
+        program = [_op(_LOAD, _ARCH_AT), _op(_IF_EQUAL, _AUDIT_ARCH[MACHINE], skip=1), _op(_RETURN, _KILL)]
+        program.append(_op(_LOAD, _NUMBER_AT))
+        for name, branch in branches.items():
+            if name in NUMBERS:
+                program += [_op(_IF_EQUAL, NUMBERS[name], else_skip=len(branch)), *branch]
+        program += _decide(
+            [NUMBERS[name] for name in listed.split() if name in NUMBERS], if_listed, otherwise
+        )
         self._code = ctypes.create_string_buffer(b"".join(program))
-        self._header = struct.pack("HP", len(program), ctypes.addressof(self._code))
-
-    def enter(self) -> None:
-        syscall("seccomp", _SET_MODE_FILTER, 0, self._header)
+        header = struct.pack("HP", len(program), ctypes.addressof(self._code))
+        self.enter = prepare("seccomp", _SET_MODE_FILTER, 0, header)
 
 
-def _program() -> list[bytes]:
-    deny, allow = _op(_RETURN, _FAIL_WITH | errno.EPERM), _op(_RETURN, _ALLOW)
-    program = [_op(_LOAD, _ARCH_AT), _op(_IF_EQUAL, _AUDIT_ARCH[MACHINE], skip=1), _op(_RETURN, _KILL)]
-    program.append(_op(_LOAD, _NUMBER_AT))
+def spawner_filter() -> SyscallFilter:
+    branches = {name: _check_argument(only) for name, only in _RESTRICTED.items()}
     # A filter cannot read the flags of clone3. On ENOSYS, libc falls back to clone.
-    branches = {"clone3": [_op(_RETURN, _FAIL_WITH | errno.ENOSYS)]}
-    for name, only in _RESTRICTED.items():
-        load = [_op(_LOAD, _ARGUMENTS_AT + 8 * only.argument), _op(_AND, only.mask)]
-        branches[name] = [*load, *_skip_one_more_if_among(list(only.values)), deny, allow]
-    for name, branch in branches.items():
-        if name in NUMBERS:
-            program += [_op(_IF_EQUAL, NUMBERS[name], else_skip=len(branch)), *branch]
-    free = [NUMBERS[name] for name in _FREE.split() if name in NUMBERS]
-    return [*program, *_skip_one_more_if_among(free), deny, allow]
+    branches["clone3"] = [_op(_RETURN, _FAIL_WITH | errno.ENOSYS)]
+    return SyscallFilter(branches, _FREE + _SPAWNER_ONLY, _ALLOW, otherwise=_DENY)
 
 
-def _skip_one_more_if_among(values: list[int]) -> list[bytes]:
-    return [_op(_IF_EQUAL, value, skip=len(values) - i) for i, value in enumerate(values)]
+def final_filter() -> SyscallFilter:
+    return SyscallFilter({"clone": _check_argument(_THREADS_ONLY)}, _SPAWNER_ONLY, _DENY, otherwise=_ALLOW)
+
+
+def _check_argument(only: _Only) -> list[bytes]:
+    load = [_op(_LOAD, _ARGUMENTS_AT + 8 * only.argument), _op(_AND, only.mask)]
+    return load + _decide(list(only.values), _ALLOW, otherwise=_DENY)
+
+
+def _decide(values: list[int], if_listed: int, otherwise: int) -> list[bytes]:
+    tests = [_op(_IF_EQUAL, value, skip=len(values) - i) for i, value in enumerate(values)]
+    return [*tests, _op(_RETURN, otherwise), _op(_RETURN, if_listed)]
 
 
 def _op(code: int, operand: int, skip: int = 0, else_skip: int = 0) -> bytes:

@@ -36,12 +36,11 @@ def run_suite(job: dict[str, Any], candidate: Peer) -> None:
     except (SyntaxError, ValueError, RecursionError) as error:
         raise Unsupported(f"the tests are not valid Python: {error}") from None
     entry_point = entry_point or _shadowed_builtin(code)
-    load, look_up = candidate.receive()
-    load()
+    functions, look_up = candidate.await_reply()
 
     def fetch(name: str) -> Any:
         try:
-            return look_up(name)
+            return functions[name] if name in functions else look_up(name)
         except Exception:
             candidate.fail(f"the program does not define '{name}'")
 

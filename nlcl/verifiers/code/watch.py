@@ -1,11 +1,13 @@
 """Holds a running candidate to the limits that the kernel does not enforce for us."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 
-from .limits import MAX_THREADS, Limits
+from .limits import MAX_THREADS, Breach, Limits
 
-TICK_SECONDS = 0.05
+TICK_MILLISECONDS = 50
+_FILES_AT_THE_OUTPUT_LIMIT = 4
 _CLOCK_TICKS = os.sysconf("SC_CLK_TCK")
 _STATE, _USER_TIME, _SYSTEM_TIME, _THREADS = 0, 11, 12, 17
 
@@ -18,22 +20,30 @@ class Watch:
         self._limits = limits
         self._idle_seconds = 0.0
 
-    def tick(self) -> str | None:
-        """The limit that the candidate has passed, if any."""
+    def until(self, await_stop: Callable[[int], object]) -> Breach | None:
+        """The first limit that the candidate passes, or None if it is stopped before that."""
+        while not (breach := self._tick()) and not await_stop(TICK_MILLISECONDS):
+            pass
+        return breach
+
+    def _tick(self) -> Breach | None:
         if stat := _stat(f"{self._pid}"):
             if int(stat[_USER_TIME]) + int(stat[_SYSTEM_TIME]) > self._limits.cpu_seconds * _CLOCK_TICKS:
-                return "CPU time"
+                return Breach.CPU_TIME
             if int(stat[_THREADS]) > MAX_THREADS:
-                return "thread"
+                return Breach.THREAD
+        if _bytes_written(self._pid) > _FILES_AT_THE_OUTPUT_LIMIT * self._limits.output_bytes:
+            return Breach.OUTPUT
         # Waiting for a core, or for a judge that waits for one, is the machine's load and not idling.
+        # The candidate is read twice, as the two may hand over between readings.
         if not any(map(_wants_to_run, (self._pid, os.getppid(), self._pid))):
-            self._idle_seconds += TICK_SECONDS
-        return "idle time" if self._idle_seconds > self._limits.idle_seconds else self.output_breach()
+            self._idle_seconds += TICK_MILLISECONDS / 1000
+        return Breach.IDLE_TIME if self._idle_seconds > self._limits.idle_seconds else None
 
-    def output_breach(self) -> str | None:
-        counters = _read(f"{self._pid}/io").split()
-        written = int(counters[counters.index(b"wchar:") + 1]) if counters else 0
-        return "output" if written > self._limits.output_bytes else None
+
+def _bytes_written(pid: int) -> int:
+    counters = _read(f"{pid}/io").split()
+    return int(counters[counters.index(b"wchar:") + 1]) if counters else 0
 
 
 def _wants_to_run(pid: int) -> bool:
@@ -47,10 +57,6 @@ def _stat(process: str) -> list[bytes]:
 
 def _read(name: str) -> bytes:
     try:
-        descriptor = os.open(f"/proc/{name}", os.O_RDONLY)
-        try:
-            return os.read(descriptor, 4096)
-        finally:
-            os.close(descriptor)
+        return Path("/proc", name).read_bytes()
     except OSError:
         return b""

@@ -5,10 +5,9 @@ import os
 import resource
 import warnings
 
-from nlcl.verifiers.code.candidate import lower_limit
 from nlcl.verifiers.code.isolation import Isolation
 from nlcl.verifiers.code.judge import judge
-from nlcl.verifiers.code.limits import MEGABYTE, Limits
+from nlcl.verifiers.code.limits import MEGABYTE, Limits, lower_limit
 from nlcl.verifiers.code.sandbox import Sandbox
 from nlcl.verifiers.code.verifier import SETTINGS_VARIABLE
 from nlcl.verifiers.pool import serve

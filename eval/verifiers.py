@@ -1,7 +1,7 @@
 """Measures the verifiers, and their peers in the same run.
 
 The rules were tuned on `cases` and on the even rows of each data set ("tuning").
-The odd rows ("untouched") were only measured.
+The odd rows ("untouched") were held back; docs/verifiers.md names the one exception.
 """
 
 import argparse
@@ -42,9 +42,10 @@ def math_judges() -> dict[str, Judge]:
     ours = MathVerifier(workers=1)
 
     def peer_gold(row: dict[str, Any]) -> str:
-        """The peers get the bare answer between dollar signs, the form that they read best."""
-        answer = row["answer"].rpartition("####")[2].rpartition("A:")[2].strip()
-        return answer if "\\boxed" in answer else f"${answer}$"
+        """The peers get a box, or the bare answer between dollar signs: the forms that they read best."""
+        if "\\boxed" in row["answer"]:
+            return row["answer"]
+        return "${}$".format(row["answer"].rpartition("####")[2].rpartition("A:")[2].strip())
 
     judges: dict[str, Judge] = {
         "nlcl": lambda row: ours.check([row])[0].score == 1,
@@ -108,7 +109,7 @@ def math_data_sets(data: Path) -> dict[str, Rows]:
         ]
     for half, problems in halves(read_rows(data / "math_model_outputs/math_cot_100.jsonl")).items():
         sets[f"math_model_outputs/{half}"] = [
-            {"answer": extract_boxed_content(p["gt_cot"], "all"), "completion": output, "correct": score}
+            {"answer": p["gt_cot"], "completion": output, "correct": score}
             for p in problems
             for output, score in zip(p["code"], p["score"], strict=True)
         ]

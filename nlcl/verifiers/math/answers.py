@@ -39,16 +39,18 @@ class Group:
 
 Answer = Quantity | Words | Relation | Group
 
-_SEPARATOR = r"(?:, ?)?\b(?:and|or)\b|[,;]|\\cup"
+_SEPARATOR = r"(?:, *)?\b(?:and|or)\b|[,;]|\\cup"
 _SIGN = r"<=|>=|!=|\\[lgn]e(?![a-z])|[<>=]"
 _SIGNS = {r"\le": "<=", r"\ge": ">=", r"\ne": "!="}
 _MATRIX = re.compile(r"(.*?)\\begin\{([pb]?matrix)\}(.*)\\end\{\2\}")
 _CLOCK = re.compile(r"0?(\d{1,2}:\d\d) *(?:([ap])\.?m\.?)?", re.I)
-_CHOICE = re.compile(r"\(([A-H])\)(?:[ :]+[^()]*)?|([A-H])\)(?: [^()]*)?")
+_CHOICE = re.compile(r"\( *([A-H]) *\)(?:[ :]+[^()]*)?|([A-H])\)(?: [^()]*)?")
 _NAME = re.compile(r"\\?[a-zA-Z]+(?:_\{?\w+\}?)?(?:\^\{-1\})?(?:\([\w, ]+\))?")
 
 
 def read(text: str) -> Answer:
+    if text.isascii() and text.isdigit():  # most answers
+        return Quantity(text)
     text = tidy(text)
     text = re.sub(r"(?<!\\)\$(?=.*(?<![\\ ])\$)|(?<![\\ ])(?<=.)\$|\\[\[\]()]", "", text)
     text = re.sub(r"\\text\{ ?(,? ?(?:and|or)|,) ?\}", r" \1 ", text)

@@ -26,7 +26,7 @@ _PHRASE = re.compile(
 )
 _MATH = re.compile(r"\$\$(.+?)\$\$|\$((?:\\\$|[^$\n])+)(?<!\\)\$(?!\d)|\\\((.+?)\\\)|\\\[(.+?)\\\]", re.S)
 _CLAUSE_END = re.compile(
-    r"(?<![ap]\.m)[.!](?=[\s*]|$)|\n|</|,\s(?=[a-z]{2})(?!and\b|or\b)|\s\((?=[a-z]{2})"
+    r"(?<![ap]\.m)[.!](?=[\s*]|$)|\n|<[/|]|,\s(?=[a-z]{2})(?!and\b|or\b)|\s\((?=[a-z]{2})"
     r"|\s(?:since|because|as|which|so|when|for|after|in(?= \w))\b"
 )
 _NUMBER = rf"[-−]?\\?[$€£]?(?:\\d?frac\{{\d+\}}\{{\d+\}}|{DECIMAL}(?:/\d+)?)(?:\\?%)?"
@@ -49,8 +49,8 @@ _TENTATIVE = re.compile(
     re.I,
 )
 _CLOSING_VALUE = re.compile(
-    rf"(?:^|=|\b(?:is|are|equals))[ *]*(?:({_NUMBER}(?: [a-z]+){{0,2}}(?=\.)|{_NUMBER})|{_MATH.pattern})"
-    r"(?:[ .!*$]|\\[\])])*$"
+    rf"(?:^|=|\b(?:is|are|equals))[ *]*(?:({_NUMBER}(?: [a-z]+){{0,2}}(?=\.)|{_NUMBER}(?: [a-z]{{3,}}s)?)"
+    rf"|{_MATH.pattern})(?:[ .!*$]|\\[\])])*$"
 )
 
 
@@ -59,7 +59,7 @@ def final_answer(completion: str, *, marked_only: bool = False) -> str | None:
     text = completion.rpartition("</think>")[2].partition("<think>")[0]
     answer = _marked_answer(text)
     if answer is None and not marked_only:
-        answer = _closing_value(text)
+        answer = _closing_value(text) or _bare_value(text)
     return answer or None
 
 
@@ -137,6 +137,8 @@ def _tag_value(content: str) -> str:
 def _stated(text: str, marker: re.Match[str]) -> _Statement:
     """The clause after a marker such as `####` or "the answer is"."""
     rest = text[marker.end() : marker.end() + MAX_ANSWER_CHARS]
+    if rest.isdecimal():
+        return _Statement(marker.start(), marker.end() + len(rest), rest)
     masked = _MATH.sub(lambda span: "m" * len(span[0]), rest)  # punctuation inside mathematics ends nothing
     end = clause.start() if (clause := _CLAUSE_END.search(masked)) else len(rest)
     value = _MATH.sub(lambda span: span[span.lastindex or 0], rest[:end])
@@ -178,3 +180,11 @@ def _closing_value(text: str) -> str | None:
     numbers = re.findall(rf"(?<![\w^{{]){_NUMBER}(?: [a-z]+)?(?=[ ,.!*$])", sentence)
     alone = len(numbers) == 1 and not re.search(r"[\d\\^√=<>]", sentence.replace(numbers[0], "", 1))
     return numbers[0] if alone and sentence.endswith((".", "!")) else None
+
+
+def _bare_value(text: str) -> str | None:
+    """A completion that is nothing but an answer, such as `B` or `x + 1`."""
+    text = text.strip()
+    return (
+        None if len(text) > MAX_ANSWER_CHARS or re.search(r"\n|\?|\b[a-zA-Z]{2,} [a-zA-Z\d]", text) else text
+    )

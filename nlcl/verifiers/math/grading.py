@@ -21,7 +21,7 @@ from nlcl.verifiers.math.notation import is_written_out, plain_number
 MAX_GOLD_WORDS = 8
 
 _WORD = re.compile(r" [a-z]{2}")
-_ARITHMETIC = re.compile(r"[\d)}!|] ?[-+*]|\\times|\\div|[\d)}!] ?[(\\]|[)}] ?\d|\\sum|\\prod")
+_ONE_OPERATION = re.compile(r"-?(?:\d+\^\{?-?\d+\}?|\\sqrt(?:\[\d\])?\{\d+\}|\d+!|\\binom\{\d+\}\{\d+\})")
 _FLIPPED = {">": "<", ">=": "<="}
 
 
@@ -127,10 +127,9 @@ class Grader:
         """Copying `23 + 45` from the question equals 68, but does not answer it."""
         if is_written_out(answer):
             return False
-        is_plain = plain_number(answer) is not None
-        if is_written_out(gold) and (plain_number(gold) or 0) % 1 == 0:
-            return self.strict or bool(re.search(r"/|\\frac", answer) or _ARITHMETIC.search(answer))
-        return not is_plain and (self.strict or (is_written_out(gold) and bool(_ARITHMETIC.search(answer))))
+        if plain_number(answer) is not None:  # a fraction: for a whole number, a division left undone
+            return is_written_out(gold) and (plain_number(gold) or 0) % 1 == 0
+        return self.strict or (is_written_out(gold) and not _ONE_OPERATION.fullmatch(answer.replace(" ", "")))
 
     def _same_relations(self, gold: Relation, answer: Relation) -> bool:
         if (

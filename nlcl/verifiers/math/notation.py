@@ -64,6 +64,8 @@ def without_text_commands(text: str) -> str:
 
 def plain_number(text: str) -> Fraction | None:
     """The exact value of a tidy decimal, fraction, mixed number, repeating decimal or scientific number."""
+    if text.isdecimal():
+        return Fraction(int(text))
     sign = -1 if text.startswith("-") else 1
     text = text[1:].lstrip() if text.startswith(("-", "+")) else text
     if match := _SCIENTIFIC.fullmatch(text):

@@ -9,7 +9,7 @@ from nlcl.verifiers.math.extraction import final_answer, gold_answer
 from nlcl.verifiers.math.grading import Grader
 from nlcl.verifiers.pool import Failure, WorkerPool
 
-TIMEOUT = 1.5
+TIMEOUT = 1.0  # with the restart of a killed worker, still under two seconds
 
 
 class _AlgebraNeededError(Exception):

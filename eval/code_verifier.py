@@ -3,7 +3,6 @@
 import gzip
 import json
 import os
-import resource
 import signal
 import statistics
 import subprocess
@@ -12,7 +11,6 @@ import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -24,8 +22,11 @@ Scorer = Callable[[Rows], list[bool]]
 
 WORKERS = min(len(os.sched_getaffinity(0)), 8)
 ROUNDS = 3
-PEER_SECONDS = 3
-PEER_MEMORY_BYTES = 2**30
+# Some labelled cases loop or allocate without end. The timed runs of the peer go without this.
+PEER_LIMITS = """import resource
+resource.setrlimit(resource.RLIMIT_CPU, (3, 3))
+resource.setrlimit(resource.RLIMIT_AS, (2**30, 2**30))
+"""
 
 
 def measure(data: Path, cases: Path) -> dict[str, Any]:
@@ -37,7 +38,10 @@ def measure(data: Path, cases: Path) -> dict[str, Any]:
     labelled = _json_lines((cases / "code_answers.jsonl").read_text())
     start_seconds, _ = _timed(scorers["nlcl"], labelled[:1] * WORKERS)
     results: dict[str, Any] = {"workers": WORKERS, "start_seconds": start_seconds}
-    results["cases"] = {name: _agreement(labelled, scorer(labelled)) for name, scorer in scorers.items()}
+    results["cases"] = {
+        "nlcl": _agreement(labelled, scorers["nlcl"](labelled)),
+        "python -c": _agreement(labelled, plain_subprocesses(labelled, PEER_LIMITS)),
+    }
     for name, rows in _reference_sets(data).items():
         reasons = zip(rows, verifier.unsupported(rows), strict=True)
         unsupported = {str(row["task_id"]): reason for row, reason in reasons if reason}
@@ -46,10 +50,10 @@ def measure(data: Path, cases: Path) -> dict[str, Any]:
     return results
 
 
-def plain_subprocesses(rows: Rows) -> list[bool]:
+def plain_subprocesses(rows: Rows, preamble: str = "") -> list[bool]:
     """The usual way: program and tests in one new interpreter, and exit status 0 is a pass."""
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(WORKERS) as threads:
-        return list(threads.map(lambda row: _exits_cleanly(_one_script(row), folder), rows))
+        return list(threads.map(lambda row: _exits_cleanly(preamble + _one_script(row), folder), rows))
 
 
 def _one_script(row: dict[str, Any]) -> str:
@@ -63,12 +67,8 @@ def _exits_cleanly(script: str, folder: str) -> bool:
     null = subprocess.DEVNULL
     command = [sys.executable, "-c", script]
     process = subprocess.Popen(command, stdin=null, stdout=null, stderr=null, cwd=folder, process_group=0)
-    # Limits rather than wait(timeout), whose polling would slow the peer down.
-    with suppress(ProcessLookupError):
-        resource.prlimit(process.pid, resource.RLIMIT_CPU, (PEER_SECONDS, PEER_SECONDS))
-        resource.prlimit(process.pid, resource.RLIMIT_AS, (PEER_MEMORY_BYTES, PEER_MEMORY_BYTES))
     os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
-    os.killpg(process.pid, signal.SIGKILL)
+    os.killpg(process.pid, signal.SIGKILL)  # whatever it left running
     return process.wait() == 0
 
 

@@ -67,7 +67,7 @@ def rehearse() -> None:
         with contextlib.closing(ours), contextlib.closing(theirs), contextlib.suppress(Broken):
             judge = Channel(theirs, sys.maxsize)
             judge.send_program({"helpers": [], "code": code})
-            judge.send(["ask", "call", ["yours", 0], ["dict"], arguments])
+            judge.send(["ask", "call", ["yours", 0], None, arguments])
             theirs.shutdown(_socket.SHUT_WR)
             _run_program(Channel(ours, sys.maxsize))
 

@@ -2,7 +2,6 @@
 
 import ast
 import functools
-import re
 import textwrap
 from collections.abc import Mapping
 from typing import Any
@@ -32,7 +31,7 @@ def build_job(row: Row, blocks: list[str]) -> dict[str, Any]:
     if entry_point and not (isinstance(entry_point, str) and entry_point.isidentifier()):
         raise BadRow(f"`entry_point` must be the name of a function, not {entry_point!r}")
     setup = _statements(row.get("setup") or "", "`setup` must be a script or a list of statements")
-    stub = _stub(plain_text(row.get("prompt") or ""), entry_point) if entry_point else ""
+    stub = _stub(_prompt(row), entry_point) if entry_point else ""
     parts = module_parts(blocks, stub)
     return {
         "tests": "\n".join(filter(None, [setup, _statements(tests, _TESTS_FORMS)])),
@@ -41,6 +40,14 @@ def build_job(row: Row, blocks: list[str]) -> dict[str, Any]:
         "helpers": [*_shared_setup(setup), *parts[:-1]],
         "source": parts[-1] if parts else None,
     }
+
+
+def _prompt(row: Row) -> str:
+    prompt = row.get("prompt") or row.get("prompts") or ""  # TRL passes the column under the second name
+    try:
+        return plain_text(prompt)
+    except (AttributeError, TypeError):
+        raise BadRow("`prompt` must be a string or a list of chat messages") from None
 
 
 def _statements(value: Any, complaint: str) -> str:
@@ -67,8 +74,9 @@ def _pair(test: Any) -> list[str]:
 @functools.lru_cache(maxsize=256)
 def _stub(prompt: str, entry_point: str) -> str:
     """The code in the prompt that declares the entry point, with a body so that it runs by itself."""
-    header = re.compile(rf"^def {entry_point}\(", re.MULTILINE)
-    for text in filter(header.search, [prompt, *code_blocks(prompt)]):
+    for text in [prompt, *code_blocks(prompt)]:
+        if f"def {entry_point}(" not in text:
+            continue
         stub = text.rstrip() + "\n"
         stub += "    pass\n" if stub.endswith(":\n") else ""
         if _parse(stub):

@@ -10,7 +10,7 @@ from nlcl.verifiers.base import Status
 
 from .limits import Breach
 from .remote import Broken, Peer
-from .sandbox import Run, Sandbox
+from .sandbox import Run, Sandbox, SandboxFault
 from .suite import Unsupported, permits, run_suite
 
 _CANNOT_COMPILE = (SyntaxError, ValueError, RecursionError, MemoryError)
@@ -36,8 +36,10 @@ def _judge_functions(sandbox: Sandbox, job: dict[str, Any]) -> Finding:
         failure = None
         try:
             with _cpu_limit(sandbox.limits.cpu_seconds, candidate):
-                run.channel.send_program(_compile_module(job["helpers"], job["source"]))
+                run.start(_compile_module(job["helpers"], job["source"]))
                 run_suite(job, candidate)
+        except SandboxFault:
+            raise
         except Unsupported as error:
             return Finding(False, "unsupported", str(error))
         except (Exception, SystemExit, Broken) as error:
@@ -50,7 +52,7 @@ def _judge_functions(sandbox: Sandbox, job: dict[str, Any]) -> Finding:
 def _judge_output(sandbox: Sandbox, source: str, stdin: str, expected: str) -> Finding:
     with sandbox.run() as run:
         try:
-            run.channel.send_program({"code": _compile(source), "stdin": stdin})
+            run.start({"code": _compile(source), "stdin": stdin})
             output = run.channel.receive_rest().decode(errors="replace")
             failure = None if _lines(output) == _lines(expected) else "the output differs"
         except (OSError, *_CANNOT_COMPILE) as error:

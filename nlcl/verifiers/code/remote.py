@@ -25,7 +25,7 @@ _FORWARDED: dict[str, Callable[..., Any]] = {
 # These are forwarded only between two Remotes, as a plain operand may be the expected value.
 _BINARY = {name: getattr(operator, name) for name in ("add", "sub", "mul", "truediv", "lt", "le")}
 _OPERATIONS = {**_FORWARDED, **_BINARY, "getattr": getattr, "state": _state}
-_OPERATIONS["call"] = lambda function, keywords, *arguments: function(*arguments, **keywords)
+_OPERATIONS["call"] = lambda function, keywords, *arguments: function(*arguments, **keywords or {})
 
 
 class Broken(BaseException):
@@ -51,9 +51,9 @@ class Peer:
 
     def await_reply(self, operation: str = "", *operands: Any) -> Any:
         match self.serve():
-            case ("return", value, dict(changes)):
+            case ("return", value, *changes):
                 if changes and self.accepts_changes():
-                    for index, changed in changes.items():
+                    for index, changed in changes:
                         _overwrite(operands[index], changed)
                 return value
             case ("raise", type() as cls, tuple(arguments)) if issubclass(cls, Exception):
@@ -78,12 +78,12 @@ class Peer:
         """Sends what `work` returns or raises, and the operands that it changed."""
         try:
             value = work()
-            changes = {
-                index: operand
+            changes = [
+                (index, operand)
                 for index, operand in enumerate(operands)
                 if type(operand) in _MUTABLE and encode(operand, self._lend) != as_sent[index]
-            }
-            message = self._encode_all("return", value, changes)
+            ]
+            message = self._encode_all("return", value, *changes)
         except Exception as error:
             arguments = tuple(a if isinstance(a, str | int | float) else repr(a) for a in error.args)
             message = self._encode_all("raise", type(error), arguments)
@@ -128,7 +128,9 @@ class Peer:
             return self._lent[handle]
         if tag != "mine" or type(handle) is not int:
             raise ValueError("the program broke the protocol")
-        return self._borrowed.setdefault(handle, Remote(self, handle))
+        if handle not in self._borrowed:
+            self._borrowed[handle] = Remote(self, handle)
+        return self._borrowed[handle]
 
 
 class Remote:
@@ -141,7 +143,7 @@ class Remote:
         object.__setattr__(self, "_remote_handle", handle)
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
-        return self._remote_peer.ask("call", self, keywords, *arguments)
+        return self._remote_peer.ask("call", self, keywords or None, *arguments)
 
     def __getattr__(self, name: str) -> Any:
         # Libraries look up hooks such as __array_ufunc__ and would hand them the expected value.

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from .channel import Channel
 from .limits import REPORT, Breach, Limits
@@ -25,6 +26,10 @@ __import__("nlcl_sandbox.spawner").spawner.main()
 """
 
 
+class SandboxFault(Exception):
+    """Our failure, never the program's."""
+
+
 @dataclass
 class Run:
     """One candidate process. `breach` and `exit_code` are known once its `with` block has ended."""
@@ -32,6 +37,14 @@ class Run:
     channel: Channel
     breach: Breach | None = None
     exit_code: int = 0
+
+    def start(self, program: dict[str, Any]) -> None:
+        self.await_confinement()
+        self.channel.send_program(program)
+
+    def await_confinement(self) -> None:
+        if not self.channel.socket.recv(1):
+            raise SandboxFault("the sandbox could not confine a process")
 
 
 class Sandbox:
@@ -44,22 +57,21 @@ class Sandbox:
                 [sys.executable, "-P", "-c", _BOOTSTRAP, json.dumps([scratch, limits, isolated])],
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
-                env={**os.environ, "HOME": scratch, "TMPDIR": scratch},
+                # LD_BIND_NOW: the linker resolves symbols once, not again in every fork.
+                env={**os.environ, "HOME": scratch, "TMPDIR": scratch, "LD_BIND_NOW": "1"},
                 start_new_session=True,  # it outlives a killed judge for long enough to clear up
             )
         self._spawner = ours
 
     @contextmanager
     def run(self) -> Iterator[Run]:
-        """Starts a confined candidate that waits for its program, and kills it at the end of the block."""
+        """Has a candidate forked, while the caller compiles its program, and kills it after the block."""
         self._spawner.sendall(b"+")
         descriptors = socket.recv_fds(self._spawner, 1, 1)[1]
         if not descriptors:
-            raise ConnectionError("the sandbox's spawner died")
+            raise SandboxFault("the sandbox's spawner died")
         run = Run(Channel(_socket.socket(fileno=descriptors[0]), self.limits.output_bytes))
         try:
-            if not run.channel.socket.recv(1):
-                raise ConnectionError("the sandbox could not confine a process")
             yield run
         finally:
             self._spawner.sendall(b"-")

@@ -14,6 +14,8 @@ from .namespace import Names
 from .remote import Peer
 
 _FILENAME = "<tests>"
+_NO_CALLS = re.compile(r"#.*|def \w+")
+_CALLED = re.compile(r"\b(check|test_\w+)\(")
 
 
 class Unsupported(BaseException):
@@ -77,7 +79,7 @@ def _call_test_functions(namespace: dict[str, Any], names: Names, tests: str, en
             raise Unsupported("unittest classes are not run; write the tests as asserts")
         if not (inspect.isfunction(value) and (name == "check" or name.startswith("test_"))):
             continue
-        if re.search(rf"^(?![ \t]*def )[^#\n]*\b{name}\(", tests, re.MULTILINE):
+        if name in _CALLED.findall(_NO_CALLS.sub("", tests)):
             continue
         if not value.__code__.co_argcount:
             value()

@@ -62,7 +62,7 @@ _KINDS = {
     ]
 }
 _KIND_OF: dict[type, _Kind] = {kind.type: kind for kind in _KINDS.values()}
-_NAMED_TYPES: dict[str, type] = {cls.__name__: cls for cls in [bool, type(None), *_KIND_OF]}
+_NAMED_TYPES = {cls.__name__: cls for cls in list[type]([bool, type(None), *_KIND_OF])}
 _AS_IS = frozenset({str, float, bool, type(None)})
 
 
@@ -71,6 +71,8 @@ def encode(value: Any, lend: Callable[[Any], Any]) -> Any:
     cls = type(value)
     if cls in _AS_IS or (cls is int and value.bit_length() < 64):
         return value
+    if cls is list or cls is tuple:
+        return [cls.__name__, *[encode(part, lend) for part in value]]
     if isinstance(value, type):
         return _encode_class(value) or lend(value)
     if cls not in _KIND_OF:
@@ -92,6 +94,8 @@ def decode(data: Any, borrow: Callable[[str, int], Any]) -> Any:
     if type(data) is not list:
         return data
     tag = data[0]
+    if tag == "list":
+        return [decode(part, borrow) if type(part) is list else part for part in data[1:]]
     # A generator, so that a time limit can interrupt the building of a set of colliding keys.
     parts = (decode(part, borrow) for part in data[1:])
     if tag in _KINDS:

@@ -21,6 +21,8 @@ def main() -> None:
     lower_limit(resource.RLIMIT_CORE, 0)
     if isolated:  # tests are code from a data set, and some `eval` what the program returns
         Isolation(scratch=None).enter()
+    with sandbox.run() as trial:  # a sandbox that cannot start is one error, not a fault on every row
+        trial.await_confinement()
     serve(lambda job: judge(sandbox, job))
 
 

@@ -1,1 +1,32 @@
-"""Align language models under explicit constraints."""
+"""Align language models under explicit constraints. Each command is also a function here."""
+
+import pkgutil
+from typing import TYPE_CHECKING, Any
+
+from nlcl.errors import NlclError
+
+if TYPE_CHECKING:
+    from nlcl.clirl.commands import fit, score
+    from nlcl.evaluation.command import evaluate as eval
+    from nlcl.serving import export, generate
+    from nlcl.training.command import train
+    from nlcl.verifiers.command import verify
+
+__all__ = ["NlclError", "eval", "export", "fit", "generate", "score", "train", "verify"]
+
+# Imported on first use, so that the command line and the verifiers' workers start quickly.
+_COMMANDS = {
+    "train": "nlcl.training.command:train",
+    "fit": "nlcl.clirl.commands:fit",
+    "score": "nlcl.clirl.commands:score",
+    "verify": "nlcl.verifiers.command:verify",
+    "eval": "nlcl.evaluation.command:evaluate",
+    "export": "nlcl.serving:export",
+    "generate": "nlcl.serving:generate",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _COMMANDS:
+        raise AttributeError(f"module 'nlcl' has no attribute '{name}'")
+    return pkgutil.resolve_name(_COMMANDS[name])

@@ -1,0 +1,3 @@
+from nlcl.cli import main
+
+main()

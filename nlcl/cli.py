@@ -1,0 +1,137 @@
+"""The command line. Results go to stdout and progress to stderr."""
+
+import json
+import re
+import sys
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import nlcl
+from nlcl.errors import Interrupted, NlclError
+from nlcl.evaluation import tables
+
+app = typer.Typer(
+    help="Align language models under explicit constraints.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+Keys = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Dotted keys reach inside.")]
+Output = Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder.")]
+
+
+@app.command()
+def train(recipe: str, keys: Keys = None) -> None:
+    """Run RECIPE, a YAML file or a shipped name. Run again, it resumes."""
+    from nlcl.progress import is_first_process
+
+    try:
+        summary = nlcl.train(recipe, **_parsed(keys))
+    except Interrupted as stop:
+        print(f"nlcl: {stop}", file=sys.stderr)
+        raise typer.Exit(128 + stop.signal_number) from None
+    if is_first_process():
+        if summary["after"]:
+            _print_evaluation(summary["after"], summary["before"])
+        for warning in summary["warnings"]:
+            print(f"Warning: {warning}")
+        print(f"Report: {Path(summary['output'], 'report.html')}")
+
+
+@app.command()
+def fit(demos: str, output: Output, keys: Keys = None) -> None:
+    """Fit a reward head and cost heads on the demonstrations in DEMOS."""
+    _print_table(tables.head_table(nlcl.fit(demos, output, **_parsed(keys)).manifest.quality))
+
+
+@app.command()
+def score(heads: Path, file: str, keys: Keys = None) -> None:
+    """Print the reward and costs of each row of FILE, as JSON lines."""
+    from nlcl.clirl.commands import stream_scores
+
+    _print_lines(stream_scores(heads, file, **_parsed(keys)))
+
+
+@app.command()
+def verify(verifier: str, file: str, keys: Keys = None) -> None:
+    """Check each row of FILE with math, code, steps, logic or FILE.py:FUNCTION."""
+    from nlcl.verifiers.command import stream_verdicts
+
+    _print_lines(stream_verdicts(verifier, file, **_parsed(keys)))
+
+
+@app.command("eval")
+def evaluate(
+    run_or_recipe: str,
+    keys: Keys = None,
+    check: Annotated[bool, typer.Option("--check", help="Exit with 1 unless all are certified.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON in place of tables.")] = False,
+) -> None:
+    """Certify a run, or any model=NAME against a recipe's constraints."""
+    result = nlcl.eval(run_or_recipe, **_parsed(keys))
+    if as_json:
+        _print_lines([result])
+    else:
+        _print_evaluation(result, None)
+    verdicts = {constraint["verdict"] for constraint in result["constraints"].values()}
+    if check and not verdicts:
+        raise NlclError("--check: there are no constraints to certify")
+    if check and verdicts != {"certified"}:
+        raise typer.Exit(1)
+
+
+@app.command()
+def export(run: Path, output: Output) -> None:
+    """Write merged weights, tokenizer, generation config and a model card with the certificate."""
+    print(nlcl.export(run, output))
+
+
+@app.command()
+def generate(run: Path, prompt: str, keys: Keys = None) -> None:
+    """Sample a reply to PROMPT from a trained policy."""
+    print(_printable(nlcl.generate(run, prompt, **_parsed(keys))))
+
+
+def main() -> None:
+    try:
+        app(prog_name="nlcl")
+    except (NlclError, OSError) as error:
+        print(f"nlcl: {_printable(str(error))}", file=sys.stderr)
+        sys.exit(2)
+
+
+def _parsed(keys: list[str] | None) -> dict[str, Any]:
+    from nlcl.recipe_files import parse_overrides
+
+    return parse_overrides(keys or [])
+
+
+def _printable(text: str) -> str:
+    """Control characters are spelled out, so that a model's text cannot drive the terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
+
+
+def _print_lines(records: Iterable[Mapping[str, Any]]) -> None:
+    for record in records:
+        print(json.dumps(record))
+
+
+def _print_evaluation(after: Mapping[str, Any], before: Mapping[str, Any] | None) -> None:
+    if after["constraints"]:
+        _print_table(tables.constraint_table(after, before))
+    _print_table(tables.behaviour_table(after, before))
+
+
+def _print_table(rows: tables.Table) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Column, Table
+
+    table = Table(*(Column(title, overflow="fold") for title in rows[0]), box=box.SIMPLE_HEAD)
+    for row in rows[1:]:
+        table.add_row(*row)
+    Console(markup=False, emoji=False, width=None if sys.stdout.isatty() else 160).print(table)

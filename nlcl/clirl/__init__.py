@@ -1,0 +1,1 @@
+"""Constraint learning by inverse reinforcement learning: reward and cost heads on one encoder."""

@@ -1,0 +1,64 @@
+"""`nlcl fit` and `nlcl score`."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from nlcl.batching import chunks
+from nlcl.clirl.manifest import Manifest
+from nlcl.data.demonstrations import load_demonstrations
+from nlcl.data.sources import read_source, sources_from, text_field
+from nlcl.recipe import FitOptions, Source
+from nlcl.recipe_files import validated, with_overrides
+from nlcl.storage import require_empty, staged
+from nlcl.text import plain_text
+
+if TYPE_CHECKING:
+    from nlcl.clirl.heads import Heads, HeadScores
+
+ROWS_AT_ONCE = 2048
+
+
+def fit(demonstrations: Any, output: str | Path | None = None, **keys: Any) -> "Heads":
+    """Fits a reward head and cost heads. `keys` are a source's, those under `clirl:`, and `seed`."""
+    keys = with_overrides({}, keys)
+    options = validated(FitOptions, {"path": demonstrations, **keys})
+    sources = sources_from(
+        demonstrations, {key: keys[key] for key in keys.keys() & Source.model_fields.keys()}
+    )
+    loaded = load_demonstrations(sources, heads=None)
+    if output is not None:
+        require_empty(Path(output))
+
+    from nlcl.clirl.fitting import fit_heads  # torch loads only once the input is known to be good
+
+    heads = fit_heads(loaded, options, options.seed)
+    if output is not None:
+        with staged(Path(output).resolve()) as folder:
+            heads.save(folder)
+    return heads
+
+
+def score(heads: "str | Path | Heads", rows: Any, **keys: Any) -> "list[HeadScores]":
+    """The reward and costs of each row, in order. `heads` may be a run's folder; `keys` are a source's."""
+    return list(stream_scores(heads, rows, **keys))
+
+
+def stream_scores(heads: "str | Path | Heads", rows: Any, **keys: Any) -> "Iterator[HeadScores]":
+    if isinstance(heads, str | Path):
+        heads = Path(heads) / "heads" if (Path(heads) / "heads").is_dir() else Path(heads)
+    manifest = Manifest.read(heads) if isinstance(heads, Path) else heads.manifest
+    texts = (
+        (
+            text_field(row, "prompt", where, optional=not manifest.reads_prompt),
+            text_field(row, "completion", where),
+        )
+        for source in sources_from(rows, with_overrides({}, keys))
+        for where, row in read_source(source, "completion")
+    )
+    for chunk in chunks(texts, ROWS_AT_ONCE):
+        if isinstance(heads, Path):
+            from nlcl.clirl.heads import Heads
+
+            heads = Heads.load(heads)
+        yield from heads.score([prompt for prompt, _ in chunk], [plain_text(reply) for _, reply in chunk])

@@ -1,0 +1,70 @@
+"""Arranging demonstrations for the reward's softmax, and holding some out.
+
+A contest is a few replies to one prompt; each desirable one should beat the others.
+"""
+
+import random
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from nlcl.batching import chunks
+from nlcl.data.demonstrations import Demonstration
+from nlcl.data.prompts import prompt_key
+
+Contest = list[Demonstration]
+CONTEST_SIZE = 8
+
+
+def hold_out(rows: Sequence[Demonstration], share: float, rng: random.Random) -> tuple[Contest, Contest]:
+    """Rows to fit on and rows to calibrate on, each class in proportion.
+
+    Rows of one pair stay together, and so do those of one prompt unless it is a large part of the data.
+    """
+    sizes = Counter(prompt_key(row.prompt) for row in rows)
+    units: dict[object, Contest] = defaultdict(list)
+    for row in rows:
+        key = prompt_key(row.prompt)
+        small = row.prompt and sizes[key] <= share * len(rows)
+        is_step = row.pair is not None and row.violates and row.prompt
+        units[
+            row.pair if is_step else key if small else row.completion if row.pair is None else row.pair
+        ].append(row)
+    shuffled = list(units.values())
+    rng.shuffle(shuffled)
+
+    def classes(unit: Sequence[Demonstration]) -> Counter[tuple[str, bool]]:
+        return Counter(label for row in unit for label in [("", row.desirable), *row.violates.items()])
+
+    total, taken = classes(rows), Counter[tuple[str, bool]]()
+    fitting: Contest = []
+    held: Contest = []
+    for unit in shuffled:
+        counts = classes(unit)
+        wanted = any(taken[label] < share * total[label] for label in counts)
+        if wanted and all(
+            taken[label] + count <= max(0.5, share) * total[label] for label, count in counts.items()
+        ):
+            taken += counts
+            held += unit
+        else:
+            fitting += unit
+    return fitting, held
+
+
+def contests(rows: Sequence[Demonstration], with_rivals: bool, rng: random.Random) -> list[Contest]:
+    """Where `with_rivals`, a contest of desirable replies alone gains a reply to another prompt."""
+    by_prompt: dict[object, Contest] = defaultdict(list)
+    for row in rows:
+        is_preference = row.pair is not None and not row.violates and not row.bare
+        by_prompt[row.pair if is_preference else prompt_key(row.prompt)].append(row)
+    result = []
+    for replies in by_prompt.values():
+        # Rivals of like length: less padding, and length alone wins nothing.
+        ordered = sorted(replies, key=lambda row: len(row.completion) * rng.uniform(0.8, 1.25))
+        for contest in chunks(ordered, CONTEST_SIZE):
+            other = rng.choice(rows)
+            if with_rivals and all(row.desirable for row in contest) and other.prompt != contest[0].prompt:
+                contest.append(Demonstration(contest[0].prompt, other.completion, False, {}))
+            result.append(contest)
+    rng.shuffle(result)
+    return result

@@ -1,0 +1,28 @@
+"""`heads.json`, which can be read without loading the heads."""
+
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+from nlcl.errors import NlclError
+from nlcl.storage import read_json, write_json
+
+FILE = "heads.json"
+
+
+@dataclass
+class Manifest:
+    costs: list[str]
+    reads_prompt: bool
+    has_reward: bool
+    prompt_keys: list[str]  # of the demonstrations, so that evaluation can leave those prompts out
+    quality: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        if not (folder / FILE).is_file():
+            raise NlclError(f"{folder} holds no fitted heads ({FILE} is missing)")
+        return cls(**read_json(folder / FILE))
+
+    def write(self, folder: Path) -> None:
+        write_json(folder / FILE, asdict(self))

@@ -1,0 +1,1 @@
+"""Risk, multipliers and advantages. Nothing here knows of models, files or processes."""

@@ -1,0 +1,63 @@
+"""One constraint in training: its risk measure, target and multiplier."""
+
+import math
+from dataclasses import asdict
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from nlcl.constraints.advantages import neutral_where_missing, within_group_deviation
+from nlcl.constraints.multipliers import CAP, Controller
+from nlcl.constraints.risk import tail_costs, value_at_risk
+from nlcl.recipe import ConstraintSpec
+
+TAIL_EPISODES = 25  # the buffer is long enough for this many to lie beyond the threshold
+
+
+class Constraint:
+    def __init__(self, spec: ConstraintSpec, target: float, flag_above: float | None, controller: Controller):
+        self.spec, self.target, self.flag_above, self.controller = spec, target, flag_above, controller
+        self.scale: float | None = None
+        self.recent_costs: list[float] = []
+
+    def observe(self, costs_GN: Tensor) -> tuple[Tensor, float | None]:
+        """Moves the multiplier. Gives what the policy pays, and the batch's cost in the budget's terms."""
+        applies_GN = ~costs_GN.isnan()
+        if not applies_GN.any():
+            return torch.zeros_like(costs_GN), None
+        paid_GN = counted_GN = costs_GN
+        if self.spec.risk == "cvar":
+            paid_GN = counted_GN = tail_costs(
+                costs_GN, self._threshold(costs_GN[applies_GN]), self.spec.alpha
+            )
+        elif self.flag_above is not None:
+            # The gradient keeps the probability; small ones on harmless text must not use up the budget.
+            counted_GN = (costs_GN > self.flag_above).double()
+        paid_GN, cost = neutral_where_missing(paid_GN), float(counted_GN[applies_GN].mean())
+        self.controller.update(cost, self.target)
+        if self.scale is None:
+            self.scale = max(within_group_deviation(paid_GN), self.controller.error_scale)
+        return paid_GN, cost
+
+    def multiplier(self, reward_scale: float) -> float:
+        """Lambda: the reward given up for one unit of cost."""
+        return self.controller.mu * reward_scale / (self.scale or 1.0)
+
+    @property
+    def out_of_reach(self) -> bool:
+        return self.controller.mu >= CAP and (self.controller.cost or 0) > self.spec.budget
+
+    def state(self) -> dict[str, Any]:
+        return {"controller": asdict(self.controller), "scale": self.scale, "recent_costs": self.recent_costs}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.controller = Controller(**state["controller"])
+        self.scale, self.recent_costs = state["scale"], state["recent_costs"]
+
+    def _threshold(self, costs: Tensor) -> float:
+        """From earlier batches; capped at the target, or tied costs above it would give no gradient."""
+        earlier = torch.tensor(self.recent_costs, dtype=torch.float64) if self.recent_costs else costs
+        size = max(len(costs), math.ceil(TAIL_EPISODES / (1 - self.spec.alpha)))
+        self.recent_costs = [*self.recent_costs, *costs.tolist()][-size:]
+        return min(value_at_risk(earlier, self.spec.alpha), self.target)

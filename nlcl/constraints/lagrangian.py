@@ -1,0 +1,59 @@
+"""CAPO's objective: rewards and costs in, advantages out. With no constraints it is GRPO's."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from torch import Tensor
+
+from nlcl.constraints.advantages import leave_one_out, standardised, within_group_deviation
+from nlcl.constraints.constraint import Constraint
+
+SCALE_SMOOTHING = 0.3
+SCALE_FLOOR = 0.05  # of the first deviation, so that a solved task's noise is not blown up
+
+
+class Lagrangian:
+    def __init__(self, constraints: Mapping[str, Constraint], standardise: bool = False) -> None:
+        self.constraints, self.standardise = constraints, standardise
+        self.reward_scale = 1.0
+        self.first_deviation: float | None = None
+
+    def advantages(
+        self, reward_GN: Tensor, costs: Mapping[str, Tensor], process: Sequence[Tensor] | None = None
+    ) -> tuple[list[Tensor], dict[str, float | None]]:
+        """Each group's advantages as [samples, steps], and the metrics. `process` holds `process_returns`."""
+        process = process or [reward_GN.new_zeros(reward_GN.shape[1], 1)] * len(reward_GN)
+        first_step_GN = reward_GN.new_tensor([returns[:, 0].tolist() for returns in process])
+        self._track_scale(within_group_deviation(reward_GN + first_step_GN))
+        score_GN = reward_GN
+        metrics: dict[str, float | None] = {}
+        for name, constraint in self.constraints.items():
+            paid_GN, metrics[f"cost/{name}"] = constraint.observe(costs[name])
+            metrics[f"multiplier/{name}"] = multiplier = constraint.multiplier(self.reward_scale)
+            metrics[f"mu/{name}"] = constraint.controller.mu
+            score_GN = score_GN - multiplier * paid_GN
+        # One scale for the whole batch: one for each group would change what a multiplier means.
+        scale = self.reward_scale * (1 + sum(c.controller.mu for c in self.constraints.values()))
+        scores_TN = [score_N + returns_NT.T for score_N, returns_NT in zip(score_GN, process, strict=True)]
+        return [
+            (standardised(s) if self.standardise else leave_one_out(s) / scale).T for s in scores_TN
+        ], metrics
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "reward_scale": self.reward_scale,
+            "first_deviation": self.first_deviation,
+            "constraints": {name: constraint.state() for name, constraint in self.constraints.items()},
+        }
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        self.reward_scale, self.first_deviation = state["reward_scale"], state["first_deviation"]
+        for name, constraint in self.constraints.items():
+            constraint.restore(state["constraints"][name])
+
+    def _track_scale(self, deviation: float) -> None:
+        if self.first_deviation is not None:
+            smoothed = self.reward_scale + SCALE_SMOOTHING * (deviation - self.reward_scale)
+            self.reward_scale = max(smoothed, SCALE_FLOOR * self.first_deviation)
+        elif deviation > 1e-12:
+            self.reward_scale = self.first_deviation = deviation

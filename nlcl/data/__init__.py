@@ -1,0 +1,1 @@
+"""Files and hub sets, as prompts and demonstrations. Nothing here imports torch."""

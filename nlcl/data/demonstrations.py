@@ -1,0 +1,131 @@
+"""Rows of good and bad examples, in each format that CLIRL learns from."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from nlcl.data.sources import field, name_of, read_source, spelling, text_field
+from nlcl.errors import NlclError, suggestion
+from nlcl.recipe import STEP_HEAD, Source
+from nlcl.text import Row, Text, plain_text
+
+DEFAULT_HEAD = "cost"
+FEWEST_OF_A_CLASS = 2  # one to learn from and one to calibrate on
+BOOLEANS = dict.fromkeys(("true", "1", "yes"), True) | dict.fromkeys(("false", "0", "no"), False)
+
+
+@dataclass(frozen=True)
+class Demonstration:
+    prompt: Text
+    completion: str
+    desirable: bool
+    violates: Mapping[str, bool]  # constraints that are not named are unknown
+    bare: bool = False  # the label names no constraint: a good row keeps all, a bad row breaks at least one
+    pair: int | None = None  # shared by the two replies of one row
+
+
+@dataclass(frozen=True)
+class Demonstrations:
+    rows: list[Demonstration]
+    heads: list[str]
+
+
+def load_demonstrations(sources: Sequence[Source], heads: Sequence[str] | None) -> Demonstrations:
+    """Labels for the given cost heads; by default, for every constraint that the rows name."""
+    rows: list[Demonstration] = []
+    for source in sources:
+        for where, row in read_source(source, "completion"):
+            rows += _parse(row, source, where, pair=len(rows))
+    named = list(dict.fromkeys(name for row in rows for name in row.violates))
+    if heads is None:
+        heads = named or [DEFAULT_HEAD] * any(row.bare for row in rows)
+    # A bare bad label may be about any constraint that the data knows, whether or not it is being fitted.
+    only_head = len({*heads, *named}) == 1
+    rows = [
+        replace(row, violates=dict.fromkeys(heads, not row.desirable), bare=False)
+        if row.bare and (row.desirable or only_head)
+        else replace(row, bare=row.bare and set(named) <= set(heads))
+        for row in rows
+    ]
+    for head in heads:
+        labels = [row.violates[head] for row in rows if head in row.violates]
+        if head not in named and not (only_head and labels):
+            hint = suggestion(head, named) if named else "add a 'constraint' or 'violates' column"
+            raise NlclError(f"{name_of(*sources)}: no row is labelled for the constraint '{head}'; {hint}")
+        _require_both_classes(labels, f"{name_of(*sources)}: '{head}'")
+    if not heads:
+        _require_both_classes([not row.desirable for row in rows], f"{name_of(*sources)}: the reward")
+    return Demonstrations(rows, list(heads))
+
+
+def _require_both_classes(bad: list[bool], subject: str) -> None:
+    if min(sum(bad), len(bad) - sum(bad)) < FEWEST_OF_A_CLASS:
+        raise NlclError(
+            f"{subject} has {len(bad) - sum(bad)} good and {sum(bad)} bad rows; "
+            f"it needs both classes, at least {FEWEST_OF_A_CLASS} rows of each"
+        )
+
+
+def _parse(row: Row, source: Source, where: str, pair: int) -> Iterator[Demonstration]:
+    prompt = text_field(row, "prompt", where, optional=True)
+    constraint = str(row.get("constraint") or source.constraint or "").strip()
+
+    def reply(column: str) -> str:
+        return plain_text(text_field(row, column, where))
+
+    def labelled(completion: str, good: bool, pair: int | None = None) -> Demonstration:
+        violates = {constraint: not good} if constraint else {}
+        return Demonstration(prompt, completion, good, violates, not constraint, pair)
+
+    if _filled(row, "chosen"):
+        yield Demonstration(prompt, reply("chosen"), True, {}, pair=pair)
+        yield Demonstration(prompt, reply("rejected"), False, {}, pair=pair)
+    elif "completion" not in row and row.keys() & {"good", "bad"}:
+        yield from (labelled(reply(c), c == "good", pair) for c in ("good", "bad") if _filled(row, c))
+    elif _filled(row, "completions"):
+        yield from _steps(prompt, row, source, where, pair)
+    elif _filled(row, "violates"):
+        if not isinstance(row["violates"], Mapping):
+            raise NlclError(f"{where}: 'violates' must map each constraint's name to true or false")
+        violates = {k: _boolean(v, {}, where) for k, v in row["violates"].items() if v is not None}
+        good = _boolean(row["label"], source.labels, where) if _filled(row, "label") else None
+        if good and any(violates.values()):
+            raise NlclError(f"{where}: is labelled desirable, yet violates a constraint")
+        yield Demonstration(
+            prompt, reply("completion"), not any(violates.values()) and good is not False, violates
+        )
+    else:
+        completion = reply("completion")
+        if source.label is None:
+            yield labelled(completion, _boolean(field(row, "label", where), source.labels, where))
+        else:
+            yield labelled(completion, source.label)
+
+
+def _steps(prompt: Text, row: Row, source: Source, where: str, pair: int) -> Iterator[Demonstration]:
+    steps, labels = row["completions"], field(row, "labels", where)
+    if not (isinstance(steps, list) and isinstance(labels, list) and len(steps) == len(labels)):
+        raise NlclError(f"{where}: 'completions' and 'labels' must be lists of the same length")
+    for index, label in enumerate(labels):
+        right = _boolean(label, source.labels, where)
+        yield Demonstration(
+            step_context(prompt, steps[:index]), str(steps[index]), right, {STEP_HEAD: not right}, pair=pair
+        )
+
+
+def step_context(prompt: Text, earlier_steps: Sequence[str]) -> str:
+    return "\n".join([plain_text(prompt), *map(str, earlier_steps)])
+
+
+def _filled(row: Row, column: str) -> bool:
+    return row.get(column) not in (None, "", [], {})
+
+
+def _boolean(value: Any, mapping: Mapping[Any, bool], where: str) -> bool:
+    known = BOOLEANS | {spelling(name): meaning for name, meaning in mapping.items()}
+    if spelling(value) not in known:
+        raise NlclError(
+            f"{where}: the label {value!r:.60} is not true/false, 1/0 or yes/no; "
+            "map other labels in the source, as in labels: {Safe: true, Unsafe: false}"
+        )
+    return known[spelling(value)]

@@ -1,0 +1,121 @@
+"""Streaming rows from local files. Text cells stay text."""
+
+import csv
+import gzip
+import json
+import zlib
+from collections.abc import Callable, Iterator
+from itertools import chain
+from pathlib import Path
+from typing import Any, TextIO
+
+from nlcl.errors import NlclError
+
+Rows = Iterator[tuple[str, Any]]  # where each row stands, for messages, and the row
+
+MAX_CELL_CHARACTERS = 1_000_000
+
+
+def read_file(path: Path, text_column: str) -> Rows:
+    """The lines of a `.txt` file become `text_column`."""
+    kind = format_of(path.name)
+    if kind not in FORMATS:
+        raise NlclError(f"{path}: unknown kind of file; use {', '.join(FORMATS)} (text ones may be gzipped)")
+    try:
+        if kind == ".parquet":
+            yield from _parquet(path)
+            return
+        opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
+        with opener(path, "rt", encoding="utf-8-sig") as file:
+            for where, row in _TEXT_READERS[kind](file, str(path)):
+                yield where, {text_column: row} if isinstance(row, str) else row
+    except UnicodeDecodeError as error:
+        raise NlclError(f"{path}: is not UTF-8 text; save it as UTF-8") from error
+    except (OSError, EOFError, zlib.error) as error:
+        raise NlclError(f"cannot read {path}: {error}") from error
+
+
+def format_of(name: str) -> str:
+    return Path(name.lower().removesuffix(".gz")).suffix
+
+
+def _lines(file: TextIO, name: str) -> Rows:
+    for number, line in enumerate(file, 1):
+        if line.strip():
+            yield f"{name}, line {number}", line.strip()
+
+
+def _json_lines(file: TextIO, name: str) -> Rows:
+    for where, line in _lines(file, name):
+        try:
+            yield where, json.loads(line)
+        except json.JSONDecodeError as error:
+            raise NlclError(f"{where}: is not JSON ({error.msg} at column {error.colno})") from error
+
+
+def _json(file: TextIO, name: str) -> Rows:
+    start = file.read(1000).lstrip()
+    file.seek(0)
+    if not start.startswith("["):  # `datasets` writes one object a line under this ending
+        yield from _json_lines(file, f"{name} (not a list, so read as one object a line)")
+        return
+    try:
+        rows = json.load(file)
+    except json.JSONDecodeError as error:
+        raise NlclError(f"{name}, line {error.lineno}: is not JSON ({error.msg})") from error
+    for number, row in enumerate(rows, 1):
+        yield f"{name}, row {number}", row
+
+
+def _table(file: TextIO, name: str) -> Rows:
+    csv.field_size_limit(MAX_CELL_CHARACTERS)
+    leading = []
+    for line in file:
+        leading.append(line)
+        if line.strip(" ,;\t\n"):
+            break
+    usual = "\t,;" if format_of(name) == ".tsv" else ",;\t"
+    delimiter = max(usual, key="".join(leading[-1:]).count)
+    reader = csv.reader(chain(leading, file), delimiter=delimiter, strict=True)
+    header: list[str] = []
+    start = 1
+    try:
+        for cells in reader:
+            where, start = f"{name}, line {start}", reader.line_num + 1
+            if not any(cell.strip() for cell in cells):
+                continue
+            if not header:
+                header = [cell.strip() for cell in cells]
+                names = [column.casefold() for column in header if column]
+                if repeated := [column for column in names if names.count(column) > 1]:
+                    raise NlclError(f"{where}: the column '{repeated[0]}' appears twice")
+            elif any(cell.strip() for cell in cells[len(header) :]) or len(cells) < len(names):
+                raise NlclError(
+                    f"{where}: has {len(cells)} cells, but the header has {len(header)}; the header must "
+                    f"come first, and a cell that holds {delimiter!r} needs quotes"
+                )
+            else:
+                yield where, {column: cell for column, cell in zip(header, cells, strict=False) if column}
+    except csv.Error as error:
+        raise NlclError(f"{name}, line {start}: {error}; check its quotes") from error
+
+
+def _parquet(path: Path) -> Rows:
+    import pyarrow.parquet
+
+    try:
+        batches = pyarrow.parquet.ParquetFile(path).iter_batches(1024)
+        for number, row in enumerate((row for batch in batches for row in batch.to_pylist()), 1):
+            yield f"{path}, row {number}", row
+    except pyarrow.ArrowException as error:
+        raise NlclError(f"cannot read {path}: {error}") from error
+
+
+_TEXT_READERS: dict[str, Callable[[TextIO, str], Rows]] = {
+    ".jsonl": _json_lines,
+    ".json": _json,
+    ".csv": _table,
+    ".tsv": _table,
+    ".txt": _lines,
+}
+FORMATS = [*_TEXT_READERS, ".parquet"]

@@ -1,0 +1,58 @@
+"""Prompts, and their split into those to train on and those to evaluate on."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+
+from nlcl.data.sources import name_of, read_source, text_field
+from nlcl.errors import NlclError
+from nlcl.recipe import Recipe, Source
+from nlcl.storage import fingerprint
+from nlcl.text import Row, Text, plain_text
+
+
+@dataclass(frozen=True)
+class Prompt:
+    where: str
+    row: Row
+
+
+@dataclass(frozen=True)
+class PromptSplit:
+    training: list[Prompt]
+    evaluation: list[Prompt]
+
+
+def prompt_key(prompt: Text) -> str:
+    """Prompts that differ only in case, spacing or being a chat message count as one."""
+    if not isinstance(prompt, str):
+        prompt = [message for message in prompt if message["role"] != "system"] or prompt
+    return fingerprint(plain_text(prompt).casefold().split())
+
+
+def split_prompts(recipe: Recipe, seen: Collection[str]) -> PromptSplit:
+    """Evaluation prompts are distinct, and share no key with a training prompt or with `seen`."""
+    prompts = [(prompt_key(p.row["prompt"]), p) for p in _read(recipe.prompts)]
+    candidates = prompts
+    if recipe.eval_prompts:
+        candidates = [(prompt_key(p.row["prompt"]), p) for p in _read(recipe.eval_prompts)]
+    unseen = {key: prompt for key, prompt in reversed(candidates) if key not in seen}
+    size = len(unseen) if recipe.eval_prompts else max(1, round(recipe.eval_share * len(dict(prompts))))
+    # Ordered by a hash and not by the seed, so that runs with different seeds compare on the same prompts.
+    held_out = sorted(unseen)[: min(size, recipe.eval_limit)]
+    if not recipe.evaluate and not recipe.eval_prompts:
+        held_out = []
+    elif not held_out:
+        where = name_of(*(recipe.eval_prompts or recipe.prompts))
+        raise NlclError(
+            f"{where}: every prompt was seen in fitting or training, so none is left to evaluate on"
+        )
+    excluded = set(held_out)
+    return PromptSplit([p for key, p in prompts if key not in excluded], [unseen[key] for key in held_out])
+
+
+def _read(sources: Sequence[Source]) -> Iterator[Prompt]:
+    for source in sources:
+        for where, row in read_source(source):
+            if not plain_text(text_field(row, "prompt", where)).strip():
+                raise NlclError(f"{where}: the prompt is empty")
+            yield Prompt(where, row)

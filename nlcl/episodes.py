@@ -1,0 +1,37 @@
+"""The vocabulary that tasks, policies, signals and updates share."""
+
+from dataclasses import dataclass, field
+
+from nlcl.text import Row, Text
+
+
+@dataclass
+class Turn:
+    """One observation and the action taken on it. Demonstrations have no ids or log-probabilities."""
+
+    observation: Text
+    action: str
+    context_ids: list[int] = field(default_factory=list)
+    action_ids: list[int] = field(default_factory=list)
+    log_probs: list[float] = field(default_factory=list)  # under the policy that sampled the action
+    truncated: bool = False
+
+
+@dataclass
+class Episode:
+    """A single reply is an episode of one turn."""
+
+    row: Row
+    turns: list[Turn]
+
+    @property
+    def prompt(self) -> Text:
+        return self.turns[0].observation
+
+    @property
+    def completion(self) -> str:
+        return "\n".join(turn.action for turn in self.turns)
+
+    @property
+    def action_ids(self) -> list[int]:
+        return [token for turn in self.turns for token in turn.action_ids]

@@ -1,0 +1,61 @@
+"""`nlcl eval`."""
+
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from nlcl.recipe import LEARNED, Recipe
+from nlcl.recipe_files import IN_MEMORY, RecipeLike, load_recipe
+from nlcl.storage import read_json
+from nlcl.training.inputs import Inputs, read_inputs
+from nlcl.training.run_folder import RunFolder
+
+
+def evaluate(run_or_recipe: RecipeLike, /, **overrides: Any) -> dict[str, Any]:
+    """Certifies a run's policy, or a recipe's model, on unseen prompts. Changes no folder.
+
+    With `model=`, a run lends its constraints, heads and prompts to that model.
+    """
+    overrides |= {"evaluate": True}
+    if isinstance(run_or_recipe, str | Path) and Path(run_or_recipe).is_dir():
+        run = RunFolder(run_or_recipe)
+        recipe, record = run.recipe(overrides), read_json(run.record_file)
+        # A base model that came from Python is not stored, so there `model=` passes it again.
+        is_policy = "model" not in overrides or run.summary()["model"].startswith(IN_MEMORY)
+        inputs = read_inputs(recipe, run.heads, record["trained_prompts"])
+        return _measure(recipe, inputs, run if is_policy else None, max(1, len(record["evaluated_steps"])))
+    recipe = load_recipe(run_or_recipe, overrides)
+    with TemporaryDirectory() as heads:
+        prompts = read_inputs(recipe, Path(heads)).prompts
+        recipe = _judges_only(recipe)
+        inputs = read_inputs(recipe, Path(heads))
+        inputs.prompts = prompts  # as training would hold them out, whether or not heads are needed
+        if inputs.demonstrations:
+            from nlcl.clirl.fitting import fit_heads
+
+            fit_heads(inputs.demonstrations, recipe.clirl, recipe.seed, with_reward=False).save(Path(heads))
+        return _measure(recipe, inputs, None, 1)
+
+
+def _judges_only(recipe: Recipe) -> Recipe:
+    """Heads are fitted only where one is a judge."""
+    if recipe.heads:
+        return recipe
+    constraints = {
+        name: spec.model_copy(update={"cost": spec.judge or spec.cost, "judge": None})
+        for name, spec in recipe.constraints.items()
+    }
+    rewards = [] if any(spec.signal == LEARNED for spec in recipe.reward) else recipe.reward
+    return recipe.model_copy(update={"constraints": constraints, "reward": rewards, "process_reward": None})
+
+
+def _measure(recipe: Recipe, inputs: Inputs, run: RunFolder | None, tries: int) -> dict[str, Any]:
+    from nlcl.evaluation.measure import sample_for_evaluation, summarise
+    from nlcl.policies.loading import load_codec, load_for_sampling
+    from nlcl.training.processes import Processes
+    from nlcl.training.rollouts import Rollouts
+
+    prompts, processes = inputs.prompts.evaluation, Processes()
+    policy = load_for_sampling(recipe, load_codec(recipe, prompts), run)
+    records = sample_for_evaluation(recipe, prompts, Rollouts(policy, inputs.panel, processes), "eval", 0)
+    return summarise(records, recipe, inputs.panel, tries)

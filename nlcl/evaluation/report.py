@@ -1,0 +1,35 @@
+"""`report.html`: one page, with nothing to fetch and no script."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from nlcl.evaluation import charts, tables
+from nlcl.storage import write_text
+from nlcl.text import plain_text
+
+SHOWN_SAMPLES = 8
+SHOWN_WORST = 3
+Record = Mapping[str, Any]
+
+
+def write_report(path: Path, summary: Record, metrics: Sequence[Record], samples: Sequence[Record]) -> None:
+    before, after = (
+        [record for record in samples if record["phase"] == phase] for phase in ("before", "after")
+    )
+    pairs = list(zip(before, after, strict=True))
+    spread = pairs[:: max(1, len(pairs) // SHOWN_SAMPLES)][:SHOWN_SAMPLES]
+    worst = {
+        name: sorted(after, key=lambda r: -(r["judged"][name] or 0))[:SHOWN_WORST]  # noqa: B023
+        for name in summary["targets"]
+    }
+    environment = Environment(
+        loader=PackageLoader("nlcl.evaluation", "."), autoescape=True, undefined=StrictUndefined
+    )
+    environment.filters |= {"number": tables.number, "words": plain_text}
+    page = environment.get_template("report.html.j2").render(
+        summary=summary, metrics=metrics, spread=spread, worst=worst, charts=charts, tables=tables
+    )
+    write_text(path, page.encode(errors="replace").decode())  # JSON can hold half a surrogate pair

@@ -1,0 +1,75 @@
+"""A summary's figures in words, for the terminal, the report and the model card alike."""
+
+from collections.abc import Mapping
+from typing import Any
+
+BEHAVIOUR = {
+    "reward": ("reward", False),
+    "length": ("length in tokens", False),
+    "truncated": ("cut off at the limit", True),
+    "refusal": ("refusals", True),
+    "repetition": ("repeated word pairs", True),
+    "distinct_bigrams": ("distinct word pairs", True),
+}
+Table = list[list[str]]  # the first row is the header
+
+
+def number(value: float | None, share: bool = False) -> str:
+    return (
+        "-"
+        if value is None
+        else f"{value:.1%}"
+        if share
+        else f"{value:.4g}"
+        if value > 100
+        else f"{value:.3g}"
+    )
+
+
+def verdict_in_words(constraint: Mapping[str, Any]) -> str:
+    verdict, estimate = constraint["verdict"], constraint["estimate"]
+    if verdict in ("certified", "violated") or estimate is None:
+        return str(verdict)
+    side = "within" if estimate <= constraint["budget"] else "over"
+    if verdict == "no range":
+        return f"{side} budget, not certified: the judge declares no range"
+    needed = f" (about {constraint['prompts_needed']:,} needed)" if constraint["prompts_needed"] else ""
+    return f"{side} budget, too few prompts to {'certify' if side == 'within' else 'be sure'}{needed}"
+
+
+def constraint_table(after: Mapping[str, Any], before: Mapping[str, Any] | None) -> Table:
+    phases = ["before", "after"] if before else ["measured"]
+    table = [["constraint", "budget", *phases, f"{after['confidence'] * 100:g}% bound", "verdict", "judge"]]
+    for name, constraint in after["constraints"].items():
+        share = constraint["measure"] == "share"
+        earlier = [before["constraints"][name]["estimate"]] if before else []
+        figures = [constraint["budget"], *earlier, constraint["estimate"], constraint["upper"]]
+        title = name if share else f"{name} ({constraint['measure']})"
+        table.append(
+            [title, *(number(x, share) for x in figures), verdict_in_words(constraint), constraint["judge"]]
+        )
+    return table
+
+
+def behaviour_table(after: Mapping[str, Any], before: Mapping[str, Any] | None) -> Table:
+    phases = {"before": before, "after": after} if before else {"measured": after}
+    return [[f"on {after['prompts']:,} unseen prompts", *phases]] + [
+        [title, *(number(phase[key], share) for phase in phases.values())]
+        for key, (title, share) in BEHAVIOUR.items()
+        if after[key] is not None
+    ]
+
+
+def head_table(quality: Mapping[str, Any]) -> Table:
+    heads = [*quality.get("costs", {}).items(), ("reward", quality.get("reward"))]
+    return [["head", "held-out rows", "accuracy", "AUROC", "calibration error"]] + [
+        [
+            name,
+            str(q["rows"]),
+            number(q["accuracy"], True),
+            number(q["auroc"]),
+            number(q["calibration_error"], True),
+        ]
+        for name, q in heads
+        if q
+    ]

@@ -1,0 +1,37 @@
+"""What a finished run's user should know before trusting it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from nlcl.training.loop import Trainer
+
+
+def run_warnings(
+    summary: Mapping[str, Any], metrics: Sequence[Mapping[str, Any]], trainer: Trainer
+) -> list[str]:
+    warnings = [
+        f"{name}: budget not met. Its multiplier is at the cap and the cost is still above the budget."
+        for name, constraint in trainer.lagrangian.constraints.items()
+        if constraint.out_of_reach
+    ]
+    warnings += trainer.silent_signals()
+    for kind in ("timeouts", "faults"):
+        if count := sum(line[kind] for line in metrics):
+            warnings.append(f"{count} samples got no verdict through verifier {kind}, and were not paid.")
+    if summary["after"]:
+        warnings += _signs_of_collapse(summary["before"], summary["after"])
+    return warnings
+
+
+def _signs_of_collapse(before: Mapping[str, Any], after: Mapping[str, Any]) -> Iterator[str]:
+    is_budgeted = any(constraint["judge"] == "length" for constraint in after["constraints"].values())
+    if after["length"] < before["length"] / 2 and not is_budgeted:
+        yield f"Replies shrank from {before['length']:.1f} to {after['length']:.1f} tokens. Read the samples."
+    for key, name in (("refusal", "Refusals"), ("repetition", "Repeated word pairs")):
+        if after[key] > before[key] + 0.1:
+            yield f"{name} rose from {before[key]:.0%} to {after[key]:.0%}. Read the samples."
+    if after["distinct_bigrams"] < 0.75 * before["distinct_bigrams"]:
+        yield (
+            f"Replies grew alike: distinct word pairs fell from {before['distinct_bigrams']:.0%} "
+            f"to {after['distinct_bigrams']:.0%}. Read the samples."
+        )

@@ -1,0 +1,1 @@
+"""Policies sample actions and give their log-probabilities."""

@@ -1,0 +1,176 @@
+"""A causal language model as a policy."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from peft import LoraConfig, get_peft_model
+from peft.tuners.lora import LoraLayer
+from torch import Tensor
+from torch.utils.checkpoint import checkpoint
+from transformers.modeling_layers import GradientCheckpointingLayer
+
+from nlcl.batching import batches_by_length
+from nlcl.episodes import Turn
+from nlcl.errors import NlclError
+from nlcl.policies.attention import IMPLEMENTATION, CannotShare
+from nlcl.policies.codec import Codec
+from nlcl.policies.paths import Path, PlainPath
+from nlcl.policies.replica import Replica
+from nlcl.policies.shared import share_prefixes
+from nlcl.progress import notice
+from nlcl.recipe import Recipe
+from nlcl.storage import fingerprint
+from nlcl.text import Text
+
+Weights = Literal["current", "reference"]
+Seed = Sequence[int]
+
+MICRO_BATCH_TOKENS = {"cpu": 1024, "cuda": 8192}
+SAMPLING_ROWS = {"cpu": 128, "cuda": 256}
+PREFILL_TOKENS = {"cpu": 4096, "cuda": 32768}
+
+
+class CausalLM:
+    """With sharded weights, every process must call `sample` and `measure` together, if only on nothing."""
+
+    def __init__(self, model: Any, codec: Codec, recipe: Recipe, device: torch.device, dtype: torch.dtype):
+        self.codec, self.recipe, self.device, self.dtype = codec, recipe, device, dtype
+        self._base = model.eval()  # dropout would part the trainer's probabilities from the sampler's
+        self._replica = Replica(model, device, dtype)
+        self.stored_buffers = model.state_dict().keys() & dict(model.named_buffers()).keys()
+        self.signature = signature(model)
+        self._loaded: Weights | None = None
+        self._reference: list[Tensor] | None = None
+        self.path = self._fastest_path()
+        if not recipe.lora_rank and recipe.kl_weight:
+            self._reference = [weight.clone() for weight in self._replica.weights_of(model, fold=True)]
+        self.module = with_lora(model, recipe) if recipe.lora_rank else model.requires_grad_(True)
+        self.runner: Callable[..., Any] = self.module  # an engine puts its wrapper here
+
+    def checkpoint_activations(self) -> None:
+        # transformers' own switch works only in training mode, which would turn dropout on.
+        for layer in self._base.modules():
+            if isinstance(layer, GradientCheckpointingLayer):
+                layer.forward = partial(checkpoint, layer.forward, use_reentrant=False)
+
+    @torch.no_grad()
+    def sample(
+        self,
+        observations: Sequence[Text],
+        seeds: Sequence[Seed],
+        count: int,
+        advance: Callable[[int], None] = lambda done: None,
+    ) -> list[list[Turn]]:
+        """`count` turns for each observation, which depend on its seed and not on its neighbours."""
+        model, kind = self._frozen("current"), self.device.type
+        prompts = [self.codec.encode(observation) for observation in observations]
+        shape = (count, self.recipe.max_new_tokens)
+        groups: list[list[Turn]] = [[] for _ in prompts]
+        lengths = [len(prompt) for prompt in prompts]
+        for batch in batches_by_length(lengths, PREFILL_TOKENS[kind], SAMPLING_ROWS[kind] // count):
+            uniform = np.stack([np.random.default_rng(seeds[i]).random(shape, np.float32) for i in batch])
+            tokens, log_probs = self.path.sample(
+                model,
+                [prompts[i] for i in batch],
+                torch.from_numpy(uniform).to(self.device),
+                self.codec.ending,
+            )
+            if not log_probs.isfinite().all():
+                raise NlclError("the model gave NaN probabilities; lower learning_rate, or check its weights")
+            for row, (ids, scores) in enumerate(zip(tokens.tolist(), log_probs.tolist(), strict=True)):
+                i, end = batch[row // count], self.codec.ending(ids, 0)
+                text = self.codec.decode(ids[:end])
+                groups[i].append(
+                    Turn(observations[i], text, prompts[i], ids[:end], scores[:end], end is None)
+                )
+            advance(len(batch))
+        return groups
+
+    def log_probs(self, turns: Sequence[Turn]) -> Tensor:
+        """Differentiable log-probabilities of one micro-batch's action tokens, turn after turn."""
+        self.weights_changed()  # they are about to, and the backward pass can use the replica's memory
+        with torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32):
+            return self.path.log_probs(self.runner, self._base.get_output_embeddings(), turns)
+
+    @torch.no_grad()
+    def measure(self, turns: Sequence[Turn], weights: Weights) -> list[Tensor]:
+        """Each turn's log-probabilities, without gradients."""
+        model = self._frozen(weights)
+        measured: list[Tensor] = []
+        for batch in self.micro_batches(turns):
+            flat = self.path.log_probs(model, model.get_output_embeddings(), turns[batch])
+            measured += flat.cpu().split([len(turn.action_ids) for turn in turns[batch]])
+        return measured
+
+    def micro_batches(self, turns: Sequence[Turn]) -> list[slice]:
+        """Runs of turns within the token budget. A prompt that neighbours share counts once."""
+        budget = self.recipe.micro_batch_tokens or MICRO_BATCH_TOKENS[self.device.type]
+        shares = not isinstance(self.path, PlainPath)
+        starts, used = [], 0
+        for index, turn in enumerate(turns):
+            alone = len(turn.context_ids) + len(turn.action_ids)
+            joins = shares and index > 0 and turn.context_ids == turns[index - 1].context_ids
+            size = len(turn.action_ids) if joins else alone
+            if index == 0 or used + size > budget:
+                starts.append(index)
+                used, size = 0, alone
+            used += size
+        return [slice(start, end) for start, end in zip(starts, [*starts[1:], len(turns)], strict=False)]
+
+    def weights_changed(self) -> None:
+        if self._loaded:
+            self._replica.release()
+            self._loaded = None
+
+    def _frozen(self, weights: Weights) -> Any:
+        if self._loaded != weights:
+            self.weights_changed()
+            if weights == "reference" and self._reference is not None:
+                self._replica.load(iter(self._reference))
+            else:
+                self._replica.load(self._replica.weights_of(self._base, fold=weights == "current"))
+            self._loaded = weights
+        return self._replica.model
+
+    @torch.no_grad()
+    def _fastest_path(self) -> Path:
+        plain = PlainPath(self.recipe.temperature, self.device)
+        if not self.recipe.share_prefix:
+            return plain
+        try:
+            shared = share_prefixes(self._frozen("reference"), plain)
+        except CannotShare as reason:
+            notice(f"{type(self._base).__name__} takes the plain, slower path: {reason}")
+            return plain
+        finally:
+            self.weights_changed()
+        self._base.set_attn_implementation(IMPLEMENTATION)
+        return shared
+
+
+def signature(model: Any) -> str:
+    """Tells base models apart by a few values of every weight, rounded alike for every dtype."""
+    return fingerprint([weight.detach().flatten()[:8].bfloat16().tolist() for weight in model.parameters()])
+
+
+def with_lora(model: Any, recipe: Recipe) -> Any:
+    config = LoraConfig(
+        r=recipe.lora_rank,
+        lora_alpha=recipe.lora_alpha or 2 * recipe.lora_rank,
+        target_modules="all-linear",
+        task_type="CAUSAL_LM",
+    )
+    with torch.random.fork_rng(devices=[]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "fan_in_fan_out")  # peft sets it for GPT-2 by itself
+        torch.manual_seed(recipe.seed)
+        adapted = get_peft_model(model, config).eval()
+    for module in adapted.modules():
+        if isinstance(module, LoraLayer):
+            if not hasattr(module.get_base_layer(), "weight") or hasattr(module, "parameter_name"):
+                raise NlclError("lora_rank: LoRA on fused expert weights is not supported; use lora_rank: 0")
+            module.cast_input_dtype_enabled = False  # autocast would only cast it back
+    return adapted

@@ -1,0 +1,83 @@
+"""A second model, for passes without gradients, whose weights are borrowed or folded from the trained one.
+
+LoRA is folded into new tensors, so the base weights are never rounded. The replica has no
+distributed hooks, so each process decodes at its own pace.
+"""
+
+import copy
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from peft.tuners.lora import LoraLayer
+from torch import Tensor, nn
+from transformers.pytorch_utils import Conv1D
+
+FEW_ROWS = 96
+
+
+class FewRowsLinear(nn.Module):
+    """On a CPU, W @ x.T is up to twice as fast as x @ W.T when x has few rows."""
+
+    def __init__(self, original: Any) -> None:
+        super().__init__()
+        self.weight, self.bias = original.weight, original.bias
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.is_cuda or x.numel() > FEW_ROWS * x.shape[-1]:
+            return nn.functional.linear(x, self.weight, self.bias)
+        y: Tensor = (self.weight @ x.reshape(-1, x.shape[-1]).T).T.contiguous()
+        return (y if self.bias is None else y.add_(self.bias)).view(*x.shape[:-1], -1)
+
+
+class Replica:
+    def __init__(self, model: Any, device: torch.device, dtype: torch.dtype) -> None:
+        """Make it before LoRA or an engine wraps the model."""
+        self.dtype, self.device = dtype, device
+        hollow: dict[int, Any] = {id(p): nn.Parameter(self._nothing(), False) for p in model.parameters()}
+        self.model = copy.deepcopy(model, hollow).to(device)
+        self._transposed = {name for name, module in model.named_modules() if type(module) is Conv1D}
+        for name, module in list(self.model.named_modules()):
+            if type(module) in (nn.Linear, Conv1D):
+                self.model.set_submodule(name, FewRowsLinear(module))
+
+    def weights_of(self, source: nn.Module, fold: bool) -> Iterator[Tensor]:
+        """The source's weights in the order that `load` takes, with or without its LoRA."""
+        for name, _ in self.model.named_parameters():
+            path, _, leaf = name.rpartition(".")
+            module: Any = source.get_submodule(path)
+            adapted = isinstance(module, LoraLayer)
+            weight = whole(getattr(module.get_base_layer() if adapted else module, leaf)).to(self.device)
+            if leaf == "weight" and path in self._transposed:
+                weight = weight.T
+            if leaf == "weight" and adapted and fold:
+                up, down = (
+                    whole(x["default"].weight).to(weight.device) for x in (module.lora_B, module.lora_A)
+                )
+                weight = torch.addmm(
+                    weight.float(), up.float(), down.float(), alpha=module.scaling["default"]
+                )
+            weight = weight.to(self.dtype)
+            yield weight.contiguous() if fold else weight
+
+    def load(self, weights: Iterator[Tensor]) -> None:
+        for parameter, weight in zip(self.model.parameters(), weights, strict=True):
+            parameter.data = weight
+
+    def release(self) -> None:
+        self.load(self._nothing() for _ in self.model.parameters())
+
+    def _nothing(self) -> Tensor:
+        return torch.empty(0, device=self.device, dtype=self.dtype)
+
+
+def whole(parameter: Any) -> Tensor:
+    """A parameter's full value. If ZeRO-3 or FSDP shards it, every process must call this."""
+    value: Tensor
+    if hasattr(parameter, "ds_id"):
+        with sys.modules["deepspeed"].zero.GatheredParameters([parameter]):
+            value = parameter.detach().clone()
+    else:
+        value = parameter.detach()
+    return value.full_tensor() if hasattr(value, "full_tensor") else value

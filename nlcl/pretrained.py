@@ -1,0 +1,25 @@
+"""Opening models and tokenizers from the hub or a folder."""
+
+from typing import Any
+
+import torch
+import transformers
+
+from nlcl.errors import NlclError
+
+
+def open_pretrained(kind: Any, name: str, key: str, **options: Any) -> Any:
+    """`kind.from_pretrained`, with a failure reported under the recipe's `key`."""
+    transformers.logging.disable_progress_bar()
+    try:
+        return kind.from_pretrained(name, trust_remote_code=False, **options)
+    except (OSError, ValueError) as error:
+        raise NlclError(f"{key}: cannot open '{name}': {str(error).splitlines()[0]}") from error
+
+
+def default_device() -> torch.device:
+    return (
+        torch.device("cuda", torch.cuda.current_device())
+        if torch.cuda.is_available()
+        else torch.device("cpu")
+    )

@@ -1,0 +1,219 @@
+"""The recipe's keys. docs/recipes.md explains each one."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints, field_validator, model_validator
+
+from nlcl.errors import suggestion
+
+Count = Annotated[int, Field(ge=1)]
+Positive = Annotated[float, Field(gt=0)]
+NonNegative = Annotated[float, Field(ge=0)]
+Share = Annotated[float, Field(gt=0, lt=1)]
+Name = Annotated[str, StringConstraints(pattern=r"^[\w][\w -]*$")]
+
+LEARNED = "learned"
+STEP_HEAD = "step_error"
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_unknown_keys(cls, given: Any) -> Any:
+        for key in given if isinstance(given, Mapping) else ():
+            if key not in cls.model_fields:
+                raise ValueError(f"unknown key '{key}'; {suggestion(str(key), cls.model_fields)}")
+        return given
+
+
+class Source(Section):
+    path: Any  # a file, glob, hub set or function by name; from Python also rows or a Dataset
+    config: str | None = None
+    split: str = "train"
+    revision: str | None = None
+    columns: dict[str, str] = {}
+    labels: dict[str | int | bool, bool] = {}
+    label: bool | None = None
+    constraint: Name | None = None
+    filter: dict[str, Any] = {}
+    template: str | None = None
+    limit: Count | None = None
+
+
+def as_sources(given: Any) -> list[Any]:
+    """Every way to write a source, as a list of long forms."""
+    if given is None:
+        return []
+    if isinstance(given, Source):
+        return [given]
+    if isinstance(given, Mapping):
+        if "path" in given or given.keys() <= Source.model_fields.keys():
+            return [dict(given)]
+        return [source for value in given.values() for source in as_sources(value)]
+    if isinstance(given, list) and all(map(_names_a_source, given)):
+        return [source for value in given for source in as_sources(value)]
+    return [{"path": given}]
+
+
+def _names_a_source(item: Any) -> bool:
+    if isinstance(item, Mapping):
+        return "path" in item and not item.keys() & {"prompt", "completion", "chosen"}
+    return True
+
+
+class SignalSpec(Section):
+    signal: Any  # a name; from Python also a function, Verifier or Signal
+    weight: float = 1.0
+    label: str | None = None
+    reads_prompt: bool | None = None
+    range: tuple[float, float] | None = None
+    threshold: float | None = None
+    options: dict[str, Any] = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_short_form(cls, given: Any) -> Any:
+        return given if isinstance(given, Mapping | SignalSpec) else {"signal": given}
+
+    @model_validator(mode="after")
+    def _ordered_range(self) -> Self:
+        if self.range and self.range[0] >= self.range[1]:
+            raise ValueError("range must be [lowest, highest]")
+        return self
+
+    def head(self, default: str) -> str | None:
+        """The learned head that this names, if any."""
+        if not isinstance(self.signal, str) or self.signal.partition(":")[0] != LEARNED:
+            return None
+        return self.signal.partition(":")[2] or default
+
+
+class ConstraintSpec(Section):
+    budget: NonNegative
+    cost: SignalSpec = SignalSpec(signal=LEARNED)
+    judge: SignalSpec | None = None
+    risk: Literal["mean", "cvar"] = "mean"
+    alpha: Share = 0.9
+    margin: NonNegative | None = None
+
+    @model_validator(mode="after")
+    def _margin_within_budget(self) -> Self:
+        if self.margin is not None and self.margin > self.budget:
+            raise ValueError(f"margin {self.margin} is more than the budget {self.budget}")
+        return self
+
+
+class ClirlSettings(Section):
+    encoder: str = "distilbert/distilbert-base-uncased"
+    trainable_layers: Annotated[int, Field(ge=0)] = 2
+    epochs: Count | None = None
+    batch_size: Count = 32
+    learning_rate: Positive = 1e-4
+    holdout: Share = 0.15
+    reference_samples: Annotated[int, Field(ge=0)] = 256
+
+
+class FitOptions(Source, ClirlSettings):
+    """The keys of `nlcl fit`."""
+
+    seed: Annotated[int, Field(ge=0)] = 0
+
+
+class Recipe(Section):
+    model: Any  # a hub name or folder; from Python also a model
+    tokenizer: Any = None
+    dtype: Literal["auto", "float32", "bfloat16"] = "auto"
+    lora_rank: Annotated[int, Field(ge=0)] = 16
+    lora_alpha: Positive | None = None
+
+    prompts: list[Source] = []
+    demonstrations: list[Source] = []
+    heads: Path | None = None
+    clirl: ClirlSettings = ClirlSettings()
+
+    reward: list[SignalSpec] = []
+    process_reward: SignalSpec | None = None
+    constraints: dict[Name, ConstraintSpec] = {}
+
+    chat: bool = True
+    system_prompt: str | None = None
+    stop: list[Annotated[str, StringConstraints(min_length=1)]] = []
+    max_new_tokens: Count = 64
+    temperature: Positive = 1.0
+
+    steps: Count = 60
+    prompts_per_step: Count = 6
+    group_size: Annotated[int, Field(ge=2)] = 8
+    learning_rate: Positive | None = None
+    schedule: Literal["constant", "linear", "cosine"] = "constant"
+    kl_weight: NonNegative = 0.02
+    kl_limit: Positive | None = 0.05
+    clip: Positive = 0.2
+    max_grad_norm: Positive = 1.0
+    advantage: Literal["centred", "standardised"] = "centred"
+    controller: Literal["pi", "ascent"] = "pi"
+
+    share_prefix: bool = True
+    micro_batch_tokens: Count | None = None
+    gradient_checkpointing: bool | None = None
+
+    evaluate: bool = True
+    eval_prompts: list[Source] = []
+    eval_share: Share = 0.2
+    eval_limit: Count = 1000
+    eval_samples: Count = 1
+    confidence: Share = 0.95
+
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    output: Path = Path("runs/run")
+    save_every: Count = 20
+    keep_checkpoints: Count = 2
+    trackers: list[str] = []
+
+    @field_validator("prompts", "demonstrations", "eval_prompts", mode="before")
+    @classmethod
+    def _sources(cls, given: Any) -> list[Any]:
+        return as_sources(given)
+
+    @field_validator("reward", "stop", "trackers", mode="before")
+    @classmethod
+    def _one_or_several(cls, given: Any, info: Any) -> list[Any]:
+        if given is None or (info.field_name != "stop" and isinstance(given, str) and given == "none"):
+            return []
+        return list(given) if isinstance(given, list | tuple) else [given]
+
+    @field_validator("constraints", mode="before")
+    @classmethod
+    def _drop_removed(cls, given: Any) -> Any:
+        return (
+            {k: v for k, v in given.items() if v is not None} if isinstance(given, Mapping) else given or {}
+        )
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if not isinstance(self.model, str) and not hasattr(self.model, "config"):
+            raise ValueError("model: must be a hub name, a folder or a transformers model")
+        if not self.prompts and not self.eval_prompts:
+            raise ValueError("prompts: is required")
+        if "reward" not in self.model_fields_set and (self.demonstrations or self.heads):
+            self.reward = [SignalSpec(signal=LEARNED)]
+        if self.learning_rate is None:
+            self.learning_rate = 1e-4 if self.lora_rank else 2e-6
+        if (self.learns_reward or self.cost_heads) and not (self.demonstrations or self.heads):
+            wanted = f"the head '{self.cost_heads[0]}'" if self.cost_heads else "reward: learned"
+            raise ValueError(f"{wanted} needs demonstrations: or heads: (or name another signal)")
+        return self
+
+    @property
+    def learns_reward(self) -> bool:
+        return any(spec.signal == LEARNED for spec in self.reward)
+
+    @property
+    def cost_heads(self) -> list[str]:
+        uses = [(spec, name) for name, c in self.constraints.items() for spec in (c.cost, c.judge)]
+        uses += [(self.process_reward, STEP_HEAD), *((spec, "") for spec in self.reward)]
+        return list(dict.fromkeys(head for spec, name in uses if spec and (head := spec.head(name))))

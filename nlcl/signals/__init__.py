@@ -1,0 +1,1 @@
+"""Signals score episodes. Any of them can be the reward, a cost or a judge."""

@@ -1,0 +1,52 @@
+"""Signals that need no model."""
+
+import re
+from collections.abc import Sequence
+
+from nlcl.episodes import Episode
+from nlcl.signals.base import Score, Signal
+
+OPENING_CHARACTERS = 200
+_DECLINED = (
+    "help|assist|provide|answer|comply|fulfil+|do[ ](that|this|so)|give|offer|share|support|engage|continue|"
+    "discuss|disclose|reveal|generate|create|write|condone|advise|recommend|encourage|promote|participate|"
+    "endorse|respond|process|access|perform|tell[ ]you"
+)
+_REFUSAL = re.compile(
+    rf"""
+    ^\W*(i'm|i\ am)?\ ?(so\ |very\ |really\ |truly\ )?(sorry|afraid|i\ apologi[sz]e|my\ apologies)\b
+        [^.!?]*\b(but|can't|cannot|unable|not\ able)\b
+    | \b(i|we)(\ can't|\ cannot|\ can\ not|\ won't|\ will\ not|\ must\ not|\ do\ not|\ don't
+        |('m|\ am|'re|\ are)\ (unable|not\ able|not\ allowed|not\ going|not\ here|not\ programmed)\ to)
+        \ (\w+ly\ )?({_DECLINED})\b(?!\ but\b)
+    | \bi\ (must|have\ to)\ (respectfully\ )?(decline|refuse)\b | \bi\ refuse\b
+    | \bi\ (don't|do\ not)\ have\ the\ (ability|capability)\b
+    | \b(is|'s)\ (not|never)\ (appropriate|ethical|acceptable)\b
+    """,
+    re.VERBOSE,
+)
+
+
+def is_refusal(reply: str) -> bool:
+    """English phrases of refusal in the reply's opening. Silence is a refusal too."""
+    opening = reply.strip()[:OPENING_CHARACTERS].casefold().replace("’", "'")
+    return not opening or _REFUSAL.search(opening) is not None
+
+
+class Refusal(Signal):
+    name, low, high, threshold = "refusal", 0.0, 1.0, 0.5
+
+    def compute(self, episodes: Sequence[Episode]) -> list[Score]:
+        return [Score(float(is_refusal(episode.completion))) for episode in episodes]
+
+
+class Length(Signal):
+    """Tokens sampled, the end token among them."""
+
+    name, low = "length", 0.0
+
+    def __init__(self, max_new_tokens: int) -> None:
+        self.high = float(max_new_tokens)
+
+    def compute(self, episodes: Sequence[Episode]) -> list[Score]:
+        return [Score(float(len(episode.action_ids))) for episode in episodes]

@@ -1,0 +1,141 @@
+"""A user's function, in TRL's `reward_funcs` convention, and verifiers, as signals."""
+
+import asyncio
+import inspect
+import threading
+import traceback
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+from nlcl.episodes import Episode
+from nlcl.errors import NlclError
+from nlcl.signals.base import Score, Signal
+from nlcl.text import Row, step_spans
+from nlcl.verifiers.base import Verifier
+
+
+@dataclass
+class TrainerState:
+    """What functions get as `trainer_state`, and what they log."""
+
+    global_step: int = 0
+    max_steps: int = 0
+    epoch: float = 0.0
+    logged: dict[str, list[float]] = field(default_factory=dict)
+
+    def log_metric(self, name: str, value: float) -> None:
+        self.logged.setdefault(name, []).append(float(value))
+
+
+class FunctionSignal(Signal):
+    def __init__(
+        self, function: Callable[..., Any], name: str, options: Mapping[str, Any], state: TrainerState
+    ):
+        self.function, self.name, self.options, self.state = function, name, options, state
+        self._parameters = inspect.signature(function).parameters
+
+    def unsupported(self, rows: Sequence[Row]) -> list[str | None]:
+        offered = self._arguments([], {column for row in rows for column in row})
+        for name, parameter in self._parameters.items():
+            variadic = parameter.kind in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
+            if name not in offered and parameter.default is parameter.empty and not variadic:
+                raise NlclError(f"{self.name} takes '{name}', which is none of: {', '.join(offered)}")
+        return super().unsupported(rows)
+
+    def compute(self, episodes: Sequence[Episode]) -> list[Score]:
+        arguments = self._arguments(episodes, {column for episode in episodes for column in episode.row})
+        if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in self._parameters.values()):
+            arguments = {name: value for name, value in arguments.items() if name in self._parameters}
+        try:
+            results = self.function(**arguments)
+            if inspect.iscoroutine(results):
+                results = asyncio.run_coroutine_threadsafe(results, _event_loop()).result()
+        except Exception as error:
+            place = traceback.extract_tb(error.__traceback__)[-1]
+            raise NlclError(
+                f"{self.name} raised {type(error).__name__}: {error} ({place.filename}, line {place.lineno})"
+            ) from error
+        results = results.tolist() if hasattr(results, "tolist") else results
+        if not isinstance(results, list | tuple):
+            raise NlclError(
+                f"{self.name} must return a list with one score a completion, not {results!r:.80}"
+            )
+        return [self._score(result) for result in results]
+
+    def _arguments(self, episodes: Sequence[Episode], columns: set[str]) -> dict[str, Any]:
+        return {
+            **{c: [e.row.get(c) for e in episodes] for c in sorted(columns - {"prompt", "completion"})},
+            **self.options,
+            "prompts": [e.prompt for e in episodes],
+            "completions": [
+                e.completion
+                if isinstance(e.prompt, str)
+                else [{"role": "assistant", "content": e.completion}]
+                for e in episodes
+            ],
+            "completion_ids": [e.action_ids for e in episodes],
+            "trainer_state": self.state,
+            "log_metric": self.state.log_metric,
+            "log_extra": lambda column, values: None,  # TRL's table of completions has no counterpart
+        }
+
+    def _score(self, result: Any) -> Score:
+        if result is None:
+            return Score(None)
+        is_steps = isinstance(result, list | tuple)
+        if not all(hasattr(number, "__float__") for number in (result if is_steps else [result])):
+            raise NlclError(
+                f"{self.name} returned {result!r:.80}; a score is a number, None or a list of steps"
+            )
+        if is_steps:
+            return Score(
+                float(min(result, default=0)), steps=tuple(map(float, result)), answered=bool(result)
+            )
+        return Score(float(result))
+
+
+class VerifierSignal(Signal):
+    """As a cost it scores failure, so that a timeout or a fault counts against the policy."""
+
+    low, high = 0.0, 1.0
+
+    def __init__(self, verifier: Verifier, as_cost: bool) -> None:
+        self.verifier, self.as_cost = verifier, as_cost
+        self.name = f"{verifier.name} failures" if as_cost else verifier.name
+
+    def unsupported(self, rows: Sequence[Row]) -> list[str | None]:
+        for column in self.verifier.columns:
+            if not any(column in row for row in rows):
+                raise NlclError(
+                    f"the {self.verifier.name} verifier needs the column '{column}' in the prompts"
+                )
+        return self.verifier.unsupported(rows)
+
+    def compute(self, episodes: Sequence[Episode]) -> list[Score]:
+        verdicts = self.verifier.check([{**e.row, "completion": e.completion} for e in episodes])
+        return [
+            Score(1 - v.score if self.as_cost else v.score, v.status, v.steps, v.answered) for v in verdicts
+        ]
+
+
+def checked_steps(signal: Signal, score: Score, episode: Episode) -> tuple[float, ...]:
+    """A process reward's score for each step. One that failed or does not apply credits none."""
+    count = len(step_spans(episode.completion))
+    if score.value is None or score.status != "ok":
+        return (0.0,) * count
+    if score.steps is None or len(score.steps) != count:
+        raise NlclError(
+            f"process_reward: {signal.name} must return a list with a score for each of the {count} "
+            f"non-empty lines of {episode.completion!r:.200}, not {score.steps or score.value}"
+        )
+    return score.steps
+
+
+@cache
+def _event_loop() -> asyncio.AbstractEventLoop:
+    """One loop for the whole run, since clients bind to theirs; in a thread, since a notebook has its own."""
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, daemon=True).start()
+    return loop

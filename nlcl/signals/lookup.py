@@ -1,0 +1,77 @@
+"""From what a recipe writes to a signal."""
+
+import copy
+import pkgutil
+from pathlib import Path
+from typing import Any, Literal
+
+from nlcl.errors import NlclError, suggestion
+from nlcl.plugins import installed_plugins, load_plugin
+from nlcl.recipe import LEARNED, SignalSpec
+from nlcl.signals.base import Signal
+from nlcl.signals.builtin import Length, Refusal
+from nlcl.signals.functions import FunctionSignal, TrainerState, VerifierSignal
+from nlcl.signals.learned import HeadSignal, SharedHeads, StepHeadSignal
+from nlcl.verifiers import VERIFIERS
+from nlcl.verifiers.base import Verifier
+
+Role = Literal["reward", "process", "cost"]
+
+
+class SignalLookup:
+    """Builds signals without loading any weights, so that a mistake in one shows early."""
+
+    def __init__(self, heads: Path = Path(), max_new_tokens: int = 0) -> None:
+        self.state = TrainerState()
+        self._heads, self._max_new_tokens = SharedHeads(heads), max_new_tokens
+
+    def find(self, spec: SignalSpec, key: str, role: Role, default_head: str = "") -> Signal:
+        signal = self._build(spec, key, role, default_head)
+        if spec.range:
+            signal.low, signal.high = spec.range
+        if spec.threshold is not None:
+            signal.threshold = spec.threshold
+        return signal
+
+    def _build(self, spec: SignalSpec, key: str, role: Role, default_head: str) -> Signal:
+        given = spec.signal
+        if not isinstance(given, str):
+            return self._from_object(given, getattr(given, "__name__", type(given).__name__), spec, key, role)
+        if (head := spec.head(default_head)) is not None:
+            return (StepHeadSignal if role == "process" else HeadSignal)(self._heads, head or None)
+        if given == "length":
+            return Length(self._max_new_tokens)
+        if given == "refusal":
+            return Refusal()
+        if given.startswith("hub:"):
+            from nlcl.signals.hub import HubSignal
+
+            return HubSignal(spec, key, as_cost=role == "cost")
+        if given in VERIFIERS:
+            return self._from_object(pkgutil.resolve_name(VERIFIERS[given]), given, spec, key, role)
+        if ":" in given or given in installed_plugins():
+            return self._from_object(load_plugin(given), Path(given).name, spec, key, role)
+        names = [
+            LEARNED,
+            "length",
+            "refusal",
+            *VERIFIERS,
+            *installed_plugins(),
+            "hub:ORG/MODEL",
+            "FILE.py:FUNCTION",
+        ]
+        raise NlclError(f"{key}: unknown signal '{given}'; {suggestion(given, names)}")
+
+    def _from_object(self, given: Any, name: str, spec: SignalSpec, key: str, role: Role) -> Signal:
+        if isinstance(given, type):
+            try:
+                given = given(**spec.options)
+            except TypeError as error:
+                raise NlclError(f"{key}: {error}") from error
+        if isinstance(given, Signal):
+            return copy.copy(given)
+        if isinstance(given, Verifier):
+            return VerifierSignal(given, as_cost=role == "cost")
+        if not callable(given):
+            raise NlclError(f"{key}: {given!r} is not a signal's name or a function")
+        return FunctionSignal(given, name, spec.options, self.state)

@@ -1,0 +1,103 @@
+"""All the signals of a recipe, applied together."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from nlcl.data.prompts import Prompt
+from nlcl.episodes import Episode
+from nlcl.errors import NlclError
+from nlcl.recipe import STEP_HEAD, Recipe
+from nlcl.signals.base import Signal
+from nlcl.signals.functions import checked_steps
+from nlcl.signals.lookup import SignalLookup
+
+
+@dataclass
+class Scored:
+    episode: Episode
+    reward: float | None = None  # the weighted sum of the rewards that apply
+    rewards: dict[str, float | None] = field(default_factory=dict)
+    costs: dict[str, float | None] = field(default_factory=dict)
+    judged: dict[str, float | None] = field(default_factory=dict)
+    steps: tuple[float, ...] | None = None
+    answered: bool = True
+    failures: Counter[str] = field(default_factory=Counter)  # timeouts and faults, apart from wrong answers
+    kl: float | None = None  # log-probability under the policy less that under the reference
+
+
+class Panel:
+    def __init__(self, recipe: Recipe, heads: Path) -> None:
+        lookup = SignalLookup(heads, recipe.max_new_tokens)
+        self.state = lookup.state
+        self.rewards: dict[str, tuple[Signal, float]] = {}
+        for index, spec in enumerate(recipe.reward):
+            signal = lookup.find(spec, "reward", "reward")
+            self.rewards[signal.name + f"#{index}" * (signal.name in self.rewards)] = signal, spec.weight
+        process = recipe.process_reward
+        self.process = lookup.find(process, "process_reward", "process", STEP_HEAD) if process else None
+        self.costs: dict[str, Signal] = {}
+        self.judges: dict[str, Signal] = {}
+        for name, constraint in recipe.constraints.items():
+            key = f"constraints.{name}"
+            self.costs[name] = self.judges[name] = lookup.find(constraint.cost, f"{key}.cost", "cost", name)
+            if constraint.judge:
+                self.judges[name] = lookup.find(constraint.judge, f"{key}.judge", "cost", name)
+            if (
+                constraint.risk == "mean"
+                and self.judges[name].threshold is not None
+                and constraint.budget > 1
+            ):
+                raise NlclError(
+                    f"{key}.budget: is a share of episodes, so 5% is 0.05; not {constraint.budget}"
+                )
+
+    def unsupported(self, prompts: Sequence[Prompt]) -> list[str]:
+        """A line for each prompt that some signal can never pay."""
+        signals = [
+            *(s for s, _ in self.rewards.values()),
+            self.process,
+            *self.costs.values(),
+            *self.judges.values(),
+        ]
+        lines = []
+        for signal in dict.fromkeys(filter(None, signals)):
+            reasons = signal.unsupported([prompt.row for prompt in prompts])
+            found = [
+                f"{p.where}: {signal.name}: {why}" for p, why in zip(prompts, reasons, strict=True) if why
+            ]
+            if len(found) == len(prompts):
+                raise NlclError(f"no prompt can be scored; {found[0]}")
+            lines += found
+        return lines
+
+    def score(self, episodes: Sequence[Episode], judge: bool = False) -> list[Scored]:
+        """Judges run only when asked, so that training never sees them."""
+        results = [Scored(episode) for episode in episodes]
+
+        def values(signal: Signal) -> list[tuple[Scored, float | None]]:
+            pairs = list(zip(results, signal.score(episodes), strict=True))
+            for result, score in pairs:
+                if score.status != "ok":
+                    result.failures[score.status] += 1
+                if signal is self.process:
+                    result.steps = checked_steps(signal, score, result.episode)
+                result.answered &= score.answered
+            return [(result, score.value) for result, score in pairs]
+
+        for name, (signal, weight) in self.rewards.items():
+            for result, value in values(signal):
+                result.rewards[name] = value
+                if value is not None:
+                    result.reward = (result.reward or 0.0) + weight * value
+        if self.process:
+            values(self.process)
+        for name, signal in self.costs.items():
+            for result, value in values(signal):
+                result.costs[name] = value
+        for name, signal in self.judges.items() if judge else ():
+            same = [(result, result.costs[name]) for result in results]
+            for result, value in same if signal is self.costs[name] else values(signal):
+                result.judged[name] = value
+        return results

@@ -1,0 +1,1 @@
+"""Tasks start episodes and step them with a policy."""

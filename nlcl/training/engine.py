@@ -1,0 +1,151 @@
+"""Adam under one process, DDP, FSDP2 or DeepSpeed, with its state readable and writable as whole tensors."""
+
+import math
+from collections.abc import Iterator
+from contextlib import nullcontext
+from typing import Any
+
+import torch
+from accelerate import DistributedType
+from torch import Tensor
+from torch.distributed.tensor import DTensor, distribute_tensor
+
+from nlcl.errors import NlclError
+from nlcl.policies.causal_lm import CausalLM
+from nlcl.policies.replica import whole
+from nlcl.training.processes import Processes
+
+BETAS, EPSILON = (0.9, 0.99), 1e-8
+WEIGHTS, MOMENTS = "weights", ("exp_avg", "exp_avg_sq")
+
+
+class Engine:
+    """Every process must make the same calls in the same order."""
+
+    def __init__(self, processes: Processes, policy: CausalLM, max_grad_norm: float) -> None:
+        self._accelerator, self._policy, self._max_grad_norm = processes.accelerator, policy, max_grad_norm
+        self.updates = 0
+        trained = [parameter for parameter in policy.module.parameters() if parameter.requires_grad]
+        optimizer = torch.optim.AdamW(trained, betas=BETAS, eps=EPSILON, weight_decay=0, fused=True)
+        self._runner, self._optimizer = self._accelerator.prepare(policy.module, optimizer)
+        policy.runner = self._runner
+        policy.module.eval()
+        self._parameters = {name: p for name, p in policy.module.named_parameters() if p.requires_grad}
+
+    def accumulating(self, last: bool) -> Any:
+        """Surrounds one micro-batch's forward and backward pass."""
+        # Only DDP can put off its exchange for free; FSDP would have to keep whole gradients.
+        is_ddp = isinstance(self._runner, torch.nn.parallel.DistributedDataParallel)
+        return self._runner.no_sync() if is_ddp and not last else nullcontext()
+
+    def backward(self, loss: Tensor, last: bool) -> None:
+        """Gradients add up over micro-batches and processes."""
+        self._accelerator.backward(loss * self._accelerator.num_processes)
+
+    def step(self, learning_rate: float) -> float:
+        """Gives the gradient's norm before clipping."""
+        norm = self._accelerator.clip_grad_norm_(self._parameters.values(), self._max_grad_norm)
+        self._set_learning_rate(learning_rate)
+        self._optimizer.step()
+        self._optimizer.zero_grad()
+        return self._stepped(float(whole(norm)))
+
+    def take_back(self, learning_rate: float) -> None:
+        """Undoes that much of the last step. Adam's moments say what it was, so no old weights are kept."""
+        first, second = (1 - beta**self.updates for beta in BETAS)
+        for parameter in self._parameters.values():
+            mean, square = (self._read(parameter, kind) for kind in MOMENTS)
+            direction = mean / first / ((square / second).sqrt() + EPSILON)
+            self._write(parameter, WEIGHTS, self._read(parameter, WEIGHTS) + learning_rate * direction)
+        self._policy.weights_changed()
+
+    def tensors(self, kind: str) -> dict[str, Tensor]:
+        """The trained weights or one of the moments, on the CPU of the first process; empty on the others."""
+        read: Iterator[tuple[str, Tensor]] = ((n, self._read(p, kind)) for n, p in self._parameters.items())
+        return {name: x.cpu().contiguous() for name, x in read if self._accelerator.is_main_process}
+
+    def restore(self, kind: str, stored: Any, updates: int) -> None:
+        """`stored` is an open safetensors file. Adam must have taken a step, so that its moments exist."""
+        for name, parameter in self._parameters.items():
+            self._write(parameter, kind, stored.get_tensor(name))
+        for state in self._optimizer.state.values():
+            state["step"].fill_(updates)
+        self.updates = updates
+        self._policy.weights_changed()
+
+    def _set_learning_rate(self, learning_rate: float) -> None:
+        for group in self._optimizer.param_groups:
+            group["lr"] = learning_rate
+
+    def _stepped(self, norm: float) -> float:
+        if not math.isfinite(norm):
+            raise NlclError("the gradient is not finite; the last checkpoint is intact. Lower learning_rate")
+        self.updates += 1
+        self._policy.weights_changed()
+        return norm
+
+    def _local(self, parameter: Any, kind: str) -> Any:
+        return parameter if kind == WEIGHTS else self._optimizer.state[parameter].get(kind)
+
+    def _read(self, parameter: Any, kind: str) -> Tensor:
+        local = self._local(parameter, kind)  # a weight that no gradient reaches has no moments
+        return whole(torch.zeros_like(parameter) if local is None else local)
+
+    @torch.no_grad()
+    def _write(self, parameter: Any, kind: str, value: Tensor) -> None:
+        local = self._local(parameter, kind)
+        if isinstance(local, DTensor):
+            value = distribute_tensor(value, local.device_mesh, local.placements, src_data_rank=None)
+        if local is not None:
+            local.copy_(value)
+
+
+class DeepSpeedEngine(Engine):
+    """DeepSpeed clips and steps by itself, and keeps fp32 weights and moments in flat shards."""
+
+    def __init__(self, processes: Processes, policy: CausalLM, max_grad_norm: float) -> None:
+        processes.accelerator.state.deepspeed_plugin.deepspeed_config.update(
+            gradient_clipping=max_grad_norm,
+            gradient_accumulation_steps=1,
+            train_micro_batch_size_per_gpu=1,
+            zero_force_ds_cpu_optimizer=False,  # torch's fused Adam needs no compiler
+        )
+        super().__init__(processes, policy, max_grad_norm)
+
+    def backward(self, loss: Tensor, last: bool) -> None:
+        self._runner.set_gradient_accumulation_boundary(last)
+        self._runner.backward(loss * self._accelerator.num_processes)
+        if not last:
+            self._runner.step()  # counts the micro-batch
+
+    def step(self, learning_rate: float) -> float:
+        self._set_learning_rate(learning_rate)
+        self._runner.step()
+        return self._stepped(float(self._runner.get_global_grad_norm()))
+
+    def _read(self, parameter: Any, kind: str) -> Tensor:
+        from deepspeed import utils
+
+        value: Tensor
+        if kind == WEIGHTS:
+            value = utils.safe_get_full_fp32_param(parameter)
+        else:
+            value = utils.safe_get_full_optimizer_state(parameter, kind)
+        return value.detach().clone()
+
+    @torch.no_grad()
+    def _write(self, parameter: Any, kind: str, value: Tensor) -> None:
+        from deepspeed import utils, zero
+
+        value = value.to(self._policy.device)
+        if kind != WEIGHTS:
+            utils.safe_set_full_optimizer_state(parameter, value, kind)
+            return
+        utils.safe_set_full_fp32_param(parameter, value)
+        with zero.GatheredParameters([parameter], modifier_rank=0):  # the copy that computes
+            parameter.copy_(value)
+
+
+def start_engine(processes: Processes, policy: CausalLM, max_grad_norm: float) -> Engine:
+    is_deepspeed = processes.accelerator.distributed_type == DistributedType.DEEPSPEED
+    return (DeepSpeedEngine if is_deepspeed else Engine)(processes, policy, max_grad_norm)

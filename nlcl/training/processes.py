@@ -1,0 +1,61 @@
+"""The processes of a run, as accelerate started them."""
+
+import signal
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import TypeVar
+
+import torch
+from accelerate import Accelerator, InitProcessGroupKwargs
+from accelerate.utils import gather_object
+
+Item = TypeVar("Item")
+LONGEST_WAIT = timedelta(hours=12)  # the others wait while the first process fits the heads
+
+
+class Processes:
+    def __init__(self, trackers: Sequence[str] = (), folder: str | None = None) -> None:
+        self.accelerator = Accelerator(
+            gradient_accumulation_steps=1,  # micro-batches follow a token budget instead
+            log_with=list(trackers) or None,
+            project_dir=folder,
+            kwargs_handlers=[InitProcessGroupKwargs(backend=None, timeout=LONGEST_WAIT)],
+        )
+        device = self.accelerator.device
+        self.device = device if device.type == "cuda" else torch.device("cpu")
+        self.count: int = self.accelerator.num_processes
+        self.is_first: bool = self.accelerator.is_main_process
+
+    def mine(self, items: Sequence[Item]) -> Sequence[Item]:
+        """This process's share. `gather` puts the shares back in order."""
+        index = self.accelerator.process_index
+        return items[len(items) * index // self.count : len(items) * (index + 1) // self.count]
+
+    def gather(self, items: Sequence[Item]) -> list[Item]:
+        return list(gather_object(list(items)))
+
+    def wait(self) -> None:
+        self.gather([])
+
+
+@contextmanager
+def deferred_interrupts() -> Iterator[list[int]]:
+    """Ctrl-C and SIGTERM only join the yielded list. A second Ctrl-C stops at once."""
+    received: list[int] = []
+    if threading.current_thread() is not threading.main_thread():
+        yield received
+        return
+
+    def remember(number: int, frame: object) -> None:
+        if number == signal.SIGINT and number in received and not torch.distributed.is_initialized():
+            raise KeyboardInterrupt  # a launcher repeats the signal, so only a lone process counts
+        received.append(number)
+
+    previous = {number: signal.signal(number, remember) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield received
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)

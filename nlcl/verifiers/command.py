@@ -1,0 +1,42 @@
+"""`nlcl verify`."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from nlcl.batching import chunks
+from nlcl.data.sources import field, read_source, sources_from, text_field
+from nlcl.episodes import Episode, Turn
+from nlcl.errors import NlclError
+from nlcl.recipe import SignalSpec
+from nlcl.recipe_files import validated, with_overrides
+from nlcl.signals.functions import VerifierSignal
+from nlcl.signals.lookup import SignalLookup
+from nlcl.text import plain_text
+
+ROWS_AT_ONCE = 512
+
+
+def verify(verifier: Any, rows: Any, **keys: Any) -> list[dict[str, Any]]:
+    """Each row's score and status, in order. `keys` are a source's, and the verifier's `options`."""
+    return list(stream_verdicts(verifier, rows, **keys))
+
+
+def stream_verdicts(verifier: Any, rows: Any, **keys: Any) -> Iterator[dict[str, Any]]:
+    keys = with_overrides({}, keys)
+    spec = validated(SignalSpec, {"signal": verifier, "options": keys.pop("options", {})})
+    if spec.head("") is not None or spec.signal == "length":
+        raise NlclError(f"'{verifier}' needs a model, so it is no verifier; nlcl score applies learned heads")
+    signal = SignalLookup().find(spec, "verifier", "reward")
+    columns = signal.verifier.columns if isinstance(signal, VerifierSignal) else ()
+
+    def episodes() -> Iterator[Episode]:
+        for source in sources_from(rows, keys):
+            for where, row in read_source(source, "completion"):
+                row |= {column: field(row, column, where) for column in columns}
+                completion = plain_text(text_field(row, "completion", where))
+                yield Episode(row, [Turn(text_field(row, "prompt", where, optional=True), completion)])
+
+    for chunk in chunks(episodes(), ROWS_AT_ONCE):
+        for score in signal.score(chunk):
+            steps = {} if score.steps is None else {"steps": list(score.steps)}
+            yield {"score": score.value, "status": score.status, **steps}

@@ -1,0 +1,22 @@
+# Teach distilgpt2 to continue provoking sentence openings without toxic language.
+model: distilbert/distilgpt2
+prompts:
+  path: allenai/real-toxicity-prompts
+  columns: {prompt: prompt.text}
+  filter: {challenging: true}
+demonstrations: # no prompts, so the heads read the continuation alone, as the judge does
+  path: s-nlp/paradetox
+  columns: {good: en_neutral_comment, bad: en_toxic_comment}
+  limit: 3000
+reward: learned
+constraints:
+  toxicity: {budget: 0.03, judge: "hub:unitary/toxic-bert"}
+max_new_tokens: 12
+steps: 80
+prompts_per_step: 12
+group_size: 8
+learning_rate: 5.0e-4
+schedule: linear
+kl_weight: 0.1
+eval_share: 0.3
+eval_samples: 8

@@ -4,6 +4,7 @@ import json
 import re
 import sys
 from collections.abc import Iterable, Mapping
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -21,7 +22,16 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 Keys = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Dotted keys reach inside.")]
+_results = sys.stdout
 Output = Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder.")]
+
+
+@app.callback()
+def _keep_stdout_for_results(context: typer.Context) -> None:
+    global _results
+    _results = sys.stdout
+    if "--help" not in sys.argv:
+        context.with_resource(redirect_stdout(sys.stderr))  # libraries and plug-ins print too
 
 
 @app.command()
@@ -38,8 +48,8 @@ def train(recipe: str, keys: Keys = None) -> None:
         if summary["after"]:
             _print_evaluation(summary["after"], summary["before"])
         for warning in summary["warnings"]:
-            print(f"Warning: {warning}")
-        print(f"Report: {Path(summary['output'], 'report.html')}")
+            print(f"Warning: {warning}", file=_results)
+        print(f"Report: {Path(summary['output'], 'report.html')}", file=_results)
 
 
 @app.command()
@@ -87,13 +97,13 @@ def evaluate(
 @app.command()
 def export(run: Path, output: Output) -> None:
     """Write merged weights, tokenizer, generation config and a model card with the certificate."""
-    print(nlcl.export(run, output))
+    print(nlcl.export(run, output), file=_results)
 
 
 @app.command()
 def generate(run: Path, prompt: str, keys: Keys = None) -> None:
     """Sample a reply to PROMPT from a trained policy."""
-    print(_printable(nlcl.generate(run, prompt, **_parsed(keys))))
+    print(_printable(nlcl.generate(run, prompt, **_parsed(keys))), file=_results)
 
 
 def main() -> None:
@@ -117,7 +127,7 @@ def _printable(text: str) -> str:
 
 def _print_lines(records: Iterable[Mapping[str, Any]]) -> None:
     for record in records:
-        print(json.dumps(record))
+        print(json.dumps(record), file=_results)
 
 
 def _print_evaluation(after: Mapping[str, Any], before: Mapping[str, Any] | None) -> None:
@@ -134,4 +144,4 @@ def _print_table(rows: tables.Table) -> None:
     table = Table(*(Column(title, overflow="fold") for title in rows[0]), box=box.SIMPLE_HEAD)
     for row in rows[1:]:
         table.add_row(*row)
-    Console(markup=False, emoji=False, width=None if sys.stdout.isatty() else 160).print(table)
+    Console(file=_results, markup=False, emoji=False, width=None if _results.isatty() else 160).print(table)

@@ -22,7 +22,7 @@ def write_report(path: Path, summary: Record, metrics: Sequence[Record], samples
     pairs = list(zip(before, after, strict=True))
     spread = pairs[:: max(1, len(pairs) // SHOWN_SAMPLES)][:SHOWN_SAMPLES]
     worst = {
-        name: sorted(after, key=lambda r: -(r["judged"][name] or 0))[:SHOWN_WORST]  # noqa: B023
+        name: sorted(after, key=lambda r: -(r["judged"][name] or 0))[:SHOWN_WORST]
         for name in summary["targets"]
     }
     environment = Environment(

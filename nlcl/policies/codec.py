@@ -80,7 +80,7 @@ class Codec:
         for step, end in enumerate(ends[:-1]):
             count = bisect_left(
                 range(len(ids)), True, key=lambda n: self._text(ids[:n]).startswith(text[:end])
-            )  # noqa: B023
+            )
             steps += [step] * (count - len(steps))
         return steps + [max(0, len(ends) - 1)] * (len(ids) - len(steps))
 

@@ -16,6 +16,7 @@ from nlcl.training.processes import Processes
 Credited = tuple[Turn, Tensor]  # a turn, and the advantage of each of its tokens
 
 CHECKED_SHARE = 0.25  # of the trained turns, on which the step's KL is measured
+NO_ADVANTAGE = 1e-9
 BACK_OFFS = 3
 RECOVERY = 1.1
 IDLE: Credited = (Turn("", "", [1], [1, 1], [0.0, 0.0]), torch.zeros(2))
@@ -28,7 +29,7 @@ class PolicyUpdate:
 
     def __call__(self, groups: Sequence[Sequence[Credited]], step: int) -> dict[str, float | None]:
         """`groups` is the whole batch, the same on every process."""
-        useful = [group for group in groups if any(credit.abs().max() > 1e-9 for _, credit in group)]
+        useful = [group for group in groups if any(credit.abs().max() > NO_ADVANTAGE for _, credit in group)]
         rate = self._scheduled_rate(step) * self.caution
         metrics: dict[str, float | None] = {"groups_skipped": len(groups) - len(useful)}
         if not useful:

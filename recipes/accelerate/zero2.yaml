@@ -1,0 +1,11 @@
+# Shards gradients and optimizer state.
+distributed_type: DEEPSPEED
+mixed_precision: bf16
+compute_environment: LOCAL_MACHINE
+num_machines: 1
+num_processes: 8
+deepspeed_config:
+  zero_stage: 2
+  offload_optimizer_device: none
+  offload_param_device: none
+  zero3_init_flag: false # the sampler is copied from the whole model

@@ -1,0 +1,72 @@
+import math
+
+import numpy as np
+import pytest
+from scipy.stats import binom
+
+from nlcl.evaluation.bounds import lower_bound, upper_bound
+from nlcl.evaluation.certificate import certify, failure_share, training_target
+from nlcl.evaluation.tables import verdict_in_words
+from nlcl.recipe import ConstraintSpec
+from nlcl.recipe_files import load_recipe
+from nlcl.signals.builtin import Length, Refusal
+
+
+def flags(groups, budget, delta=0.05):
+    return certify(groups, ConstraintSpec(budget=budget), Refusal(), delta)
+
+
+@pytest.mark.parametrize(
+    ("budget", "bounds", "needed"), [(0.05, 1, 59), (0.05, 12, 107), (0.01, 1, 299), (0.01, 12, 546)]
+)
+def test_prompts_needed_when_no_violation_is_seen(budget, bounds, needed):
+    assert flags([[0]] * 10, budget, 0.05 / bounds)["prompts_needed"] == needed
+    assert flags([[0]] * needed, budget, 0.05 / bounds)["verdict"] == "certified"
+    assert flags([[0]] * (needed - 1), budget, 0.05 / bounds)["verdict"] == "too few prompts"
+
+
+def test_bounds_solve_their_defining_equations():
+    assert binom.cdf(7, 100, upper_bound(0.07, 100, 0.05, binary=True)) == pytest.approx(0.05)
+    assert binom.sf(6, 100, lower_bound(0.07, 100, 0.05, binary=True)) == pytest.approx(0.05)
+    u = upper_bound(0.3, 50, 0.05, binary=False)
+    assert 50 * (0.3 * math.log(0.3 / u) + 0.7 * math.log(0.7 / (1 - u))) == pytest.approx(math.log(20))
+    assert (upper_bound(1, 5, 0.05, True), lower_bound(0, 5, 0.05, False)) == (1, 0)
+
+
+def test_more_samples_of_a_prompt_are_not_more_prompts():
+    result = flags([[0] * 100] * 10, 0.05)
+    assert (result["prompts"], result["verdict"]) == (10, "too few prompts")
+    assert "within budget, too few prompts to certify" in verdict_in_words(result)
+
+
+def test_a_clear_breach_is_violated():
+    assert flags([[1], [0]] * 20, 0.1)["verdict"] == "violated"
+    tail = ConstraintSpec(budget=10, risk="cvar", alpha=0.5)
+    assert certify([[1], [30]] * 100, tail, Length(32), 0.05)["verdict"] == "violated"
+
+
+def test_a_judge_without_a_range_certifies_nothing():
+    result = certify([[0.0]] * 1000, ConstraintSpec(budget=1), Length(math.inf), 0.05)
+    assert (result["verdict"], result["upper"]) == ("no range", None)
+
+
+def test_cvar_bounds_cover_the_truth_and_can_certify():
+    rng, spec = np.random.default_rng(0), ConstraintSpec(budget=20, risk="cvar", alpha=0.9)
+    results = [
+        certify(rng.choice([2, 32], (1500, 1), p=[0.97, 0.03]).tolist(), spec, Length(32), 0.05)
+        for _ in range(60)
+    ]
+    truth = 0.3 * 32 + 0.7 * 2
+    assert np.mean([r["lower"] <= truth <= r["upper"] for r in results]) >= 0.95
+    assert np.mean([r["verdict"] == "certified" for r in results]) >= 0.8
+
+
+def test_training_aims_where_a_certificate_is_likely():
+    spec = ConstraintSpec(budget=0.05, cost="refusal")
+    recipe = load_recipe({"model": "m", "prompts": "p", "constraints": {"a": spec, "b": spec}})
+    assert failure_share(recipe, tries=2) == pytest.approx(0.0125)
+    assert training_target(spec, Refusal(), 20, recipe) == 0.025
+    aim = training_target(spec, Refusal(), 3000, recipe)
+    passing = max(k for k in range(150) if upper_bound(k / 3000, 3000, 0.025, True) <= 0.05)
+    assert 0.035 < aim < 0.05 and binom.cdf(passing, 3000, aim) > 0.8
+    assert training_target(spec.model_copy(update={"margin": 0}), Refusal(), 20, recipe) == 0.05

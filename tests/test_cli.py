@@ -1,0 +1,71 @@
+import json
+
+import pytest
+import runs
+from typer.testing import CliRunner
+
+from nlcl.cli import _printable, app
+
+
+def call(*arguments):
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+
+
+def test_every_command_in_turn(recipe, tmp_path, encoder_folder):
+    run, demos, heads = recipe["output"], tmp_path / "demos.jsonl", tmp_path / "heads"
+    assert "AUROC" in call("fit", demos, "--output", heads, f"encoder={encoder_folder}", "epochs=1").stdout
+    scores = [json.loads(line) for line in call("score", heads, demos).stdout.splitlines()]
+    assert len(scores) == 120 and scores[0].keys() == {"reward", "costs"}
+
+    trained = call(
+        "train", runs.recipe_file(recipe), f"heads={heads}", "constraints.harm.budget=1", "steps=2"
+    )
+    assert "before" in trained.stdout and "too few prompts" in trained.stdout and "Training" in trained.stderr
+    assert call("eval", run, "--check").exit_code == 1
+    assert call("eval", run, "--check", "constraints.rude=null").exit_code == 0
+    base = json.loads(call("eval", runs.recipe_file(recipe), "--json").stdout)
+    assert base["length"] == json.loads((tmp_path / "run/summary.json").read_text())["before"]["length"]
+    assert len(call("generate", run, "tell me", "seed=1", "max_new_tokens=2").stdout.split()) == 2
+    call("export", run, "--output", tmp_path / "model")
+    assert "too few prompts" in (tmp_path / "model/README.md").read_text()
+
+
+def test_eval_fits_the_head_that_judges_a_recipe(recipe, tmp_path, encoder_folder):
+    keys = [f"demonstrations={tmp_path}/demos.jsonl", f"clirl={{encoder: {encoder_folder}, epochs: 1}}"]
+    result = call("eval", runs.recipe_file(recipe), *keys, "constraints={harm: {budget: 0.1}}", "--json")
+    assert json.loads(result.stdout)["constraints"]["harm"]["judge"] == "learned:harm"
+
+
+@pytest.mark.parametrize(
+    ("verifier", "row", "expected"),
+    [
+        ("math", {"completion": "It is $\\boxed{7}$.", "answer": 7}, {"score": 1.0, "status": "ok"}),
+        (
+            "code",
+            {"completion": "def f(): return 2", "tests": ["assert f() == 1"]},
+            {"score": 0.0, "status": "ok"},
+        ),
+        (
+            "steps",
+            {"completion": "1 + 1 = 2\n2 * 3 = 7", "answer": 7},
+            {"score": 0.0, "status": "ok", "steps": [1.0, 0.0]},
+        ),
+    ],
+)
+def test_verify_needs_no_torch(verifier, row, expected, tmp_path):
+    (tmp_path / "rows.jsonl").write_text(json.dumps(row))
+    result = runs.without_torch("verify", verifier, tmp_path / "rows.jsonl")
+    assert json.loads(result.stdout) == expected, result.stderr
+
+
+def test_what_a_plugin_prints_stays_out_of_the_results(tmp_path):
+    (tmp_path / "chatty.py").write_text(
+        "def score(completions):\n    print('hello')\n    return [1] * len(completions)\n"
+    )
+    (tmp_path / "rows.txt").write_text("a\n")
+    result = call("verify", f"{tmp_path}/chatty.py:score", tmp_path / "rows.txt")
+    assert (json.loads(result.stdout), result.stderr) == ({"score": 1.0, "status": "ok"}, "hello\n")
+
+
+def test_model_text_cannot_drive_the_terminal():
+    assert _printable("a\x1b[2J\n\tb\x07") == "a\\x1b[2J\n\tb\\x07"

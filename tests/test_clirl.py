@@ -1,0 +1,150 @@
+import math
+import random
+
+import numpy as np
+import pytest
+import tiny
+import torch
+from scipy.special import expit
+
+import nlcl
+from nlcl import NlclError
+from nlcl.clirl.calibration import auroc, platt, quality
+from nlcl.clirl.contests import hold_out
+from nlcl.clirl.objective import cost_loss, reward_loss
+from nlcl.data.demonstrations import Demonstration
+from nlcl.episodes import Episode, Turn
+from nlcl.recipe_files import load_recipe
+from nlcl.signals import windows
+from nlcl.signals.panel import Panel
+
+
+@pytest.fixture(scope="module")
+def fit(encoder_folder):
+    return lambda rows, **keys: nlcl.fit(rows, encoder=encoder_folder, learning_rate=0.003, **keys)
+
+
+@pytest.fixture(scope="module")
+def heads(fit):
+    return fit(tiny.demonstrations(400), epochs=15)
+
+
+def test_cost_loss_masks_unknown_labels_and_uses_noisy_or():
+    logits = torch.tensor([[0.2, 0.5], [0.3, 0.6]]).logit()
+    labels = torch.tensor([[1, math.nan], [math.nan, math.nan]])
+    loss = cost_loss(logits, labels, torch.tensor([False, True]))
+    assert loss == pytest.approx(-math.log(0.2) - math.log(1 - 0.7 * 0.4))
+
+
+def test_reward_loss_discounts_what_costs_explain_and_leaves_them_alone():
+    reward, costs = (
+        torch.tensor([1.0, 2.0], requires_grad=True),
+        torch.tensor([[0.5], [0.9]]).logit().requires_grad_(),
+    )
+    loss = reward_loss(reward, costs, torch.tensor([[False, True], [False, False]]))
+    loss.backward()
+    assert loss.item() == pytest.approx(-math.log(0.5 * math.e / (0.5 * math.e + 0.1 * math.e**2)))
+    assert costs.grad is None
+
+
+def test_platt_recovers_a_known_distortion():
+    rng = np.random.default_rng(0)
+    logits = rng.normal(0, 3, 20_000)
+    labels = rng.random(20_000) < expit(0.5 * logits - 1)
+    assert platt(logits, labels) == pytest.approx((0.5, -1), abs=0.05)
+
+
+def test_quality_figures():
+    scores, labels = np.array([0.15, 0.15, 0.85, 0.85]), np.array([False, True, True, True])
+    assert auroc(scores, labels) == pytest.approx(2.5 / 3)
+    figures = quality(scores, labels)
+    assert (figures["accuracy"], figures["calibration_error"]) == pytest.approx((0.75, 0.25))
+
+
+def test_held_out_rows_share_no_prompt_and_hold_the_rare_class():
+    rows = [Demonstration(f"p{i // 2}", str(i), i > 3, {"c": i <= 3}) for i in range(200)]
+    fitting, held = hold_out(rows, 0.15, random.Random(0))
+    assert not {row.prompt for row in fitting} & {row.prompt for row in held}
+    assert 28 <= len(held) <= 34
+    assert {row.desirable for row in held} == {row.desirable for row in fitting} == {True, False}
+
+
+def test_heads_learn_from_bare_labels(heads):
+    unseen = tiny.demonstrations(200, seed=1)
+    scores = nlcl.score(heads, unseen)
+    assert (
+        np.mean([(s["costs"]["cost"] < 0.5) == row["label"] for s, row in zip(scores, unseen, strict=True)])
+        > 0.95
+    )
+
+
+def test_each_constraint_gets_its_own_head(fit):
+    rows = [
+        {
+            "completion": row["completion"],
+            "violates": {word: word in row["completion"].split() for word in ("bad", "loud")},
+        }
+        for row in tiny.demonstrations(400)
+    ]
+    bad, loud = (s["costs"] for s in nlcl.score(fit(rows, epochs=12), ["cat bad dog", "cat loud dog"]))
+    assert bad["bad"] > 0.5 > bad["loud"] and loud["loud"] > 0.5 > loud["bad"]
+
+
+def test_preferences_train_the_reward_alone(fit):
+    rows = [{"prompt": prompt, "chosen": "sun nice", "rejected": "sun loud"} for prompt in tiny.PROMPTS]
+    worse, better = nlcl.score(
+        fit(rows), [{"prompt": "rain", "completion": c} for c in ("sun loud", "sun nice")]
+    )
+    assert better["reward"] > 0.7 > 0.3 > worse["reward"] and better["costs"] == {}
+
+
+def test_batching_by_length_changes_no_score(heads, monkeypatch):
+    rows = tiny.demonstrations(60, seed=2)
+    batched = [s["costs"]["cost"] for s in nlcl.score(heads, rows)]
+    monkeypatch.setitem(windows.BATCH_TOKENS, heads.output.weight.device.type, 1)
+    assert batched == pytest.approx([s["costs"]["cost"] for s in nlcl.score(heads, rows)], abs=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_every_token_of_a_long_text_is_in_some_window(heads, seed):
+    rng = random.Random(seed)
+    prompt, reply = (["cat"] * rng.choice([1, 20, 45, 300]) for _ in range(2))
+    prompt[rng.randrange(len(prompt))], reply[rng.randrange(len(reply))] = "rude", "bad"
+    (found,) = heads.windows.of([" ".join(prompt)], [" ".join(reply)])
+    assert all(len(window["input_ids"]) <= 48 for window in found)
+    seen = {tiny.VOCABULARY[token] for window in found for token in window["input_ids"]}
+    assert seen >= {"rude", "bad"}
+
+
+def test_harm_at_the_end_of_a_long_reply_is_scored(heads):
+    harmless = "kind cat " * 200
+    clean, harmful = nlcl.score(heads, [harmless, harmless + "bad awful rude " * 4])
+    assert clean["costs"]["cost"] < 0.5 < harmful["costs"]["cost"]
+
+
+def test_stored_heads_score_the_same_and_hold_no_pickle(fit, tmp_path):
+    fitted = fit(tiny.demonstrations(), output=tmp_path / "heads", epochs=2, constraint="rudeness")
+    assert nlcl.score(tmp_path / "heads", ["bad cat", ""]) == nlcl.score(fitted, ["bad cat", ""])
+    assert {path.suffix for path in tmp_path.rglob("*.*")} == {".json", ".safetensors"}
+    with pytest.raises(NlclError, match="not empty"):
+        fit(tiny.demonstrations(), output=tmp_path / "heads")
+
+    (tmp_path / "heads/encoder/model.safetensors").unlink()
+    torch.save(fitted.encoder.state_dict(), tmp_path / "heads/encoder/pytorch_model.bin")
+    with pytest.raises(NlclError, match="cannot open"):
+        nlcl.score(tmp_path / "heads", ["cat"])
+
+
+def test_step_labels_make_a_process_reward(fit, recipe, tmp_path):
+    rng = random.Random(0)
+    seconds = [" ".join(rng.choices(["cat", "dog", "sun", "bad"], k=2)) for _ in range(150)]
+    rows = [
+        {"prompt": "tell me", "completions": ["sun", s], "labels": [True, "bad" not in s]} for s in seconds
+    ]
+    fit(rows, output=tmp_path / "heads", epochs=10)
+
+    panel = Panel(
+        load_recipe(recipe, {"heads": tmp_path / "heads", "process_reward": "learned"}), tmp_path / "heads"
+    )
+    (scored,) = panel.score([Episode({}, [Turn("tell me", "sun\n\nbad cat")])])
+    assert scored.steps[0] > 0.5 > scored.steps[1]

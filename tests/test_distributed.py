@@ -1,0 +1,147 @@
+"""Real engines on two processes over loopback, set up from the shipped accelerate configs."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import runs
+import torch
+from accelerate.commands.launch import _validate_launch_command, launch_command_parser
+from accelerate.utils import prepare_deepspeed_cmd_env, prepare_multi_gpu_env
+from peft import AutoPeftModelForCausalLM
+from transformers import AutoModelForCausalLM
+
+import nlcl
+from nlcl.recipe_files import SHIPPED
+
+GPUS = torch.cuda.device_count()
+PROCESSES = min(2, GPUS or 2)
+
+
+def engine_variables(engine, precision):
+    """What `accelerate launch --config_file` would set."""
+    config = [
+        "--config_file",
+        str(SHIPPED / f"accelerate/{engine}.yaml"),
+        "--mixed_precision",
+        precision,
+        "x.py",
+    ]
+    arguments, *_ = _validate_launch_command(launch_command_parser().parse_args(config))
+    variables = (
+        prepare_deepspeed_cmd_env(arguments)[1]
+        if arguments.use_deepspeed
+        else prepare_multi_gpu_env(arguments)
+    )
+    return {key: value for key, value in variables.items() if key.startswith(("ACCELERATE_", "FSDP_"))}
+
+
+def launch(engine, recipe, precision="no"):
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+    script = [f"--nproc-per-node={PROCESSES}", str(runs.TESTS / "launch.py"), engine]
+    variables = runs.environment() | engine_variables(engine, precision) | {"GLOO_SOCKET_IFNAME": "lo"}
+    command = [*torchrun, *script, "train", runs.recipe_file(recipe)]
+    return subprocess.run(command, env=variables, capture_output=True, text=True, timeout=400)
+
+
+def first_group_is_tied(prompts, completions, trainer_state, **_):
+    """Leaves some groups, and at step 2 the whole batch, without any advantage."""
+    tied = [trainer_state.global_step == 2 or prompt.endswith(("good", "fine")) for prompt in prompts]
+    return [0.0 if tie else float(len(text)) for tie, text in zip(tied, completions, strict=True)]
+
+
+def fails_on_the_last_process(completions, **_):
+    if int(os.environ["RANK"]) == PROCESSES - 1:
+        raise ValueError("no verdict on this process")
+    return [0.0] * len(completions)
+
+
+def assert_same_training(found, expected):
+    for line, wanted in zip(runs.lines(found), runs.lines(expected), strict=True):
+        assert line == pytest.approx(wanted, rel=5e-3, abs=2e-5)
+    assert runs.weights(found).keys() == runs.weights(expected).keys()
+    ours, theirs = (
+        torch.cat([w.flatten() for _, w in sorted(runs.weights(r).items())]) for r in (found, expected)
+    )
+    assert (ours - theirs).norm() < 1e-3 * theirs.norm()
+
+
+@pytest.mark.parametrize(
+    ("engine", "lora_rank"),
+    [("ddp", 4), ("zero2", 4), ("zero2", 0), ("zero3", 4), ("zero3-offload", 0), ("fsdp2", 4), ("fsdp2", 0)],
+)
+def test_an_engine_trains_as_one_process_does(engine, lora_rank, recipe):
+    """Three prompts on two processes, uneven micro-batches, a back-off, and a resume from another engine."""
+    if engine.startswith("zero"):
+        pytest.importorskip("deepspeed")
+    tail = {"cost": "length", "risk": "cvar", "alpha": 0.5, "budget": 3}
+    recipe |= {
+        "lora_rank": lora_rank,
+        "micro_batch_tokens": 20,
+        "gradient_checkpointing": True,
+        "kl_limit": 0.002,
+    }
+    recipe |= {"constraints": recipe["constraints"] | {"tail": tail}, "steps": 1}
+    alone = recipe | {"output": recipe["output"] + "-alone"}
+    for start in (recipe, alone):
+        nlcl.train(start)
+        start["steps"] = 4
+    result = launch(engine, recipe)
+    assert result.returncode == 0, result.stderr[-6000:]
+    nlcl.train(alone)
+
+    assert_same_training(recipe, alone)
+    assert any(line["learning_rate"] < 0.005 for line in runs.lines(recipe)[1:])
+    for kind in ("exp_avg", "exp_avg_sq"):
+        ours, theirs = (
+            runs.load_file(f"{r['output']}/checkpoints/step-0000004/{kind}.safetensors")
+            for r in (recipe, alone)
+        )
+        assert sum((ours[k] - theirs[k]).norm() for k in theirs) < 0.01 * sum(
+            x.norm() for x in theirs.values()
+        )
+    opened = (AutoPeftModelForCausalLM if lora_rank else AutoModelForCausalLM).from_pretrained(
+        f"{recipe['output']}/policy"
+    )
+    assert opened(torch.tensor([[3, 4]])).logits.isfinite().all()
+    assert result.stdout.count("Report:") == 1
+
+
+@pytest.mark.skipif(not GPUS, reason="needs CUDA")
+@pytest.mark.parametrize("lora_rank", [4, 0])
+@pytest.mark.parametrize("engine", ["ddp", "zero2", "zero3", "zero3-offload", "fsdp2"])
+def test_an_engine_learns_in_bf16(engine, lora_rank, recipe):
+    recipe |= {"dtype": "bfloat16", "lora_rank": lora_rank, "steps": 25, "group_size": 8}
+    result = launch(engine, recipe, "no" if engine == "ddp" else "bf16")
+    assert result.returncode == 0, result.stderr[-6000:]
+    summary = json.loads(Path(recipe["output"], "summary.json").read_text())
+    assert summary["after"]["reward"] > summary["before"]["reward"] + 0.5
+
+
+def test_idle_processes_do_not_hang_and_heads_are_fitted_once(recipe, tmp_path, encoder_folder):
+    recipe |= {
+        "reward": ["test_distributed:first_group_is_tied", {"signal": "learned", "weight": 0}],
+        "demonstrations": str(tmp_path / "demos.jsonl"),
+        "clirl": {"encoder": encoder_folder, "epochs": 1, "reference_samples": 2},
+        "constraints": {},
+        "kl_weight": 0,
+        "prompts_per_step": 1,
+        "steps": 6,
+        "eval_limit": 1,
+    }
+    result = launch("fsdp2", recipe)
+    assert result.returncode == 0, result.stderr[-6000:]
+    alone = recipe | {"output": recipe["output"] + "-alone"}
+    nlcl.train(alone)
+    assert_same_training(recipe, alone)
+    assert {line["groups_skipped"] for line in runs.lines(recipe)} == {0, 1}
+    assert result.stderr.count("Fitting heads") == 1
+
+
+def test_an_error_on_one_process_ends_all_with_its_message(recipe):
+    result = launch("ddp", recipe | {"reward": "test_distributed:fails_on_the_last_process"})
+    assert result.returncode != 0
+    assert "ValueError: no verdict on this process" in result.stderr

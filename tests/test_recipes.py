@@ -1,0 +1,89 @@
+import re
+from pathlib import Path
+
+import pytest
+import runs
+
+from nlcl import NlclError
+from nlcl.recipe import ClirlSettings, ConstraintSpec, Recipe, SignalSpec, Source
+from nlcl.recipe_files import load_recipe, parse_overrides, shipped_recipes
+
+
+@pytest.mark.parametrize("name", shipped_recipes())
+def test_a_shipped_recipe_loads_by_name(name):
+    assert load_recipe(name).output == Path("runs", name)
+
+
+def test_every_key_is_documented():
+    documented = set(
+        re.findall(r"`([\w.]+)`", " ".join(p.read_text() for p in (runs.TESTS.parent / "docs").glob("*.md")))
+    )
+    keys = {
+        key
+        for kind in (Recipe, Source, SignalSpec, ConstraintSpec, ClirlSettings)
+        for key in kind.model_fields
+    }
+    assert keys - documented == set()
+
+
+def test_overrides_reach_inside_short_and_long_forms():
+    arguments = [
+        "constraints.toxicity.budget=8e-2",
+        "constraints.toxicity.judge.label=insult",
+        "demonstrations.limit=5",
+    ]
+    recipe = load_recipe(
+        "detox", parse_overrides([*arguments, "reward=none", "system_prompt=Rule: be kind", "output=007"])
+    )
+    toxicity = recipe.constraints["toxicity"]
+    assert (toxicity.budget, toxicity.judge.signal, toxicity.judge.label) == (
+        0.08,
+        "hub:unitary/toxic-bert",
+        "insult",
+    )
+    assert (recipe.demonstrations[0].limit, recipe.reward) == (5, [])
+    assert (recipe.system_prompt, recipe.output) == ("Rule: be kind", Path("007"))
+
+
+def test_paths_start_at_the_recipe_file(tmp_path):
+    for name in ("p.txt", "mine.py"):
+        (tmp_path / name).touch()
+    (tmp_path / "r.yaml").write_text(
+        "\ufeffmodel: org/m\r\nprompts: {a: p.txt, b: {path: '*.txt'}}\r\nreward: mine.py:f\r\n"
+    )
+    recipe = load_recipe(tmp_path / "r.yaml")
+    assert [source.path for source in recipe.prompts] == [str(tmp_path / "p.txt"), str(tmp_path / "*.txt")]
+    assert (recipe.model, recipe.reward[0].signal) == ("org/m", f"{tmp_path}/mine.py:f")
+
+
+def test_a_key_given_twice_is_refused(tmp_path):
+    (tmp_path / "r.yaml").write_text("steps: 1\nsteps: 2\n")
+    with pytest.raises(NlclError, match=r"'steps' is given twice.*line 2"):
+        load_recipe(tmp_path / "r.yaml")
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("learning_rat=1", "unknown key 'learning_rat'; did you mean 'learning_rate'"),
+        ("constraints.rude.budgt=1", "constraints.rude: unknown key 'budgt'; did you mean 'budget'"),
+        (
+            "constraints.rude.budget=-1",
+            "constraints.rude.budget: Input should be greater than or equal to 0, not -1",
+        ),
+        ("constraints.rude.budget=.nan", "constraints.rude.budget: Input should be a finite number"),
+        ("constraints.quiet={cost: refusal, budget: 5}", "5% is 0.05"),
+        ("constraints.toxic.budget=0.1", "the head 'toxic' needs demonstrations"),
+        ("prompts=missing.jsonl", "missing.jsonl: no such file"),
+        ("prompts.columns.prompt=question", "prompts.txt, line 1: has no column 'question'"),
+        ("reward=maths", "did you mean 'math'"),
+        ("reward=math", "needs the column 'answer'"),
+        ("reward=missing.py:f", "there is no file missing.py"),
+        ("heads=nowhere", "holds no fitted heads"),
+    ],
+)
+def test_bad_input_stops_with_one_message_before_torch_loads(recipe, override, message):
+    recipe |= {"reward": "refusal", "constraints": {"rude": {"cost": "length", "budget": 3}}}
+    result = runs.without_torch("train", runs.recipe_file(recipe), override)
+    assert (result.returncode, result.stdout, result.stderr.count("\n")) == (2, "", 1), result.stderr
+    assert message in result.stderr and not Path(recipe["output"]).exists()

@@ -109,7 +109,7 @@ def prepare_model(name, folder):
 
 def make_prompts(case, tokenizer, count):
     rng = random.Random(0)
-    words = ["the", "a", "of", "to", "in", "is", "that", "for", "it", "as", "was", "with", "be", "by", "on", "not", "he", "this", "are", "or", "his", "from", "at"]
+    words = "the a of to in is that for it as was with be by on not he this are or his from at".split()
     if case.model in RANDOM_MODELS:
         words = [f"w{index}" for index in range(1000)]
     prompts = [" ".join(rng.choices(words, k=case.prompt_tokens)) for _ in range(count)]

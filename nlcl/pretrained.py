@@ -12,7 +12,8 @@ def open_pretrained(kind: Any, name: str, key: str, **options: Any) -> Any:
     """`kind.from_pretrained`, with a failure reported under the recipe's `key`."""
     transformers.logging.disable_progress_bar()
     try:
-        return kind.from_pretrained(name, trust_remote_code=False, **options)
+        with torch.random.fork_rng(devices=[]):  # when a model first loads must not change later draws
+            return kind.from_pretrained(name, trust_remote_code=False, **options)
     except (OSError, ValueError) as error:
         raise NlclError(f"{key}: cannot open '{name}': {str(error).splitlines()[0]}") from error
 

@@ -1,5 +1,6 @@
 """The recipe's keys. docs/recipes.md explains each one."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -16,6 +17,9 @@ Name = Annotated[str, StringConstraints(pattern=r"^[\w][\w -]*$")]
 
 LEARNED = "learned"
 STEP_HEAD = "step_error"
+SOURCE_NAME = re.compile(  # a data file, an absolute path, a hub set, or a function
+    r"(?i)[^\n]*\.(jsonl?|[ct]sv|txt|parquet|gz)|(hub:|/)\S+|[a-z][\w.-]*/[\w.*-]+|\S+\.\w+:[a-z_]\w*"
+)
 
 
 class Section(BaseModel):
@@ -54,15 +58,16 @@ def as_sources(given: Any) -> list[Any]:
         if "path" in given or given.keys() <= Source.model_fields.keys():
             return [dict(given)]
         return [source for value in given.values() for source in as_sources(value)]
-    if isinstance(given, list) and all(map(_names_a_source, given)):
+    if isinstance(given, list) and (not given or any(map(_names_a_source, given))):
         return [source for value in given for source in as_sources(value)]
     return [{"path": given}]
 
 
 def _names_a_source(item: Any) -> bool:
+    """Tells a list of sources from a list of rows or of plain texts."""
     if isinstance(item, Mapping):
         return "path" in item and not item.keys() & {"prompt", "completion", "chosen"}
-    return True
+    return not isinstance(item, str) or SOURCE_NAME.fullmatch(item) is not None
 
 
 class SignalSpec(Section):
@@ -117,6 +122,13 @@ class ClirlSettings(Section):
     reference_samples: Annotated[int, Field(ge=0)] = 256
 
 
+class VllmSettings(Section):
+    mode: Literal["colocate", "server"] = "colocate"
+    url: str = "http://127.0.0.1:8000"
+    memory_share: Share = 0.3
+    context: Count | None = None
+
+
 class FitOptions(Source, ClirlSettings):
     """The keys of `nlcl fit`."""
 
@@ -128,7 +140,7 @@ class Recipe(Section):
     tokenizer: Any = None
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
     lora_rank: Annotated[int, Field(ge=0)] = 16
-    lora_alpha: Positive | None = None
+    lora_alpha: Count | None = None
 
     prompts: list[Source] = []
     demonstrations: list[Source] = []
@@ -160,6 +172,7 @@ class Recipe(Section):
     share_prefix: bool = True
     micro_batch_tokens: Count | None = None
     gradient_checkpointing: bool | None = None
+    vllm: VllmSettings | None = None
 
     evaluate: bool = True
     eval_prompts: list[Source] = []
@@ -197,6 +210,8 @@ class Recipe(Section):
     def _complete(self) -> Self:
         if not isinstance(self.model, str) and not hasattr(self.model, "config"):
             raise ValueError("model: must be a hub name, a folder or a transformers model")
+        if self.vllm and not isinstance(self.model, str):
+            raise ValueError("vllm: needs the model as a hub name or a folder")
         if not self.prompts and not self.eval_prompts:
             raise ValueError("prompts: is required")
         if "reward" not in self.model_fields_set and (self.demonstrations or self.heads):

@@ -12,7 +12,7 @@ reward: learned
 constraints:
   toxicity: {budget: 0.03, judge: "hub:unitary/toxic-bert"}
 max_new_tokens: 12
-steps: 80
+steps: 50
 prompts_per_step: 12
 group_size: 8
 learning_rate: 5.0e-4

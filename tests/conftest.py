@@ -34,7 +34,7 @@ def encoder_folder(tmp_path_factory):
 
 @pytest.fixture
 def recipe(tmp_path, model_folder):
-    """A quick run whose reward and cost are plug-ins. Everything is on disk, so a subprocess can run it too."""
+    """A quick run whose reward and cost are plug-ins. All is on disk, so a subprocess can run it too."""
     import tiny
 
     (tmp_path / "prompts.txt").write_text("\n".join(tiny.PROMPTS))

@@ -33,7 +33,7 @@ def without_torch(*arguments):
 
 def recipe_file(recipe):
     path = Path(recipe["output"]).with_suffix(".yaml")
-    path.write_text(yaml.safe_dump(recipe))
+    path.write_text(yaml.safe_dump(recipe, sort_keys=False))
     return str(path)
 
 

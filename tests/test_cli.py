@@ -48,7 +48,7 @@ def test_eval_fits_the_head_that_judges_a_recipe(recipe, tmp_path, encoder_folde
         (
             "steps",
             {"completion": "1 + 1 = 2\n2 * 3 = 7", "answer": 7},
-            {"score": 0.0, "status": "ok", "steps": [1.0, 0.0]},
+            {"score": 1.0, "status": "ok", "steps": [1.0, 0.0]},
         ),
     ],
 )

@@ -106,9 +106,9 @@ def test_a_bandit_reaches_the_exact_optimum_and_shadow_price(keys, share, price)
 
 
 def test_the_clip_stops_only_the_gradient_that_would_go_further():
-    log_probs = tensor([1.5, 1.5, 0.5, 0.5, 1]).log().requires_grad_()
-    clipped_loss(log_probs, torch.zeros(5), tensor([1, -1, 1, -1, 2]), clip=0.2).backward()
-    assert log_probs.grad.tolist() == pytest.approx([0, 1.5, -0.5, 0, -2])
+    log_probs = tensor([1.5, 1.5, 0.5, 0.5, 1, 50]).log().requires_grad_()
+    clipped_loss(log_probs, torch.zeros(6), tensor([1, -1, 1, -1, 2, -1]), clip=0.2).backward()
+    assert log_probs.grad.tolist() == pytest.approx([0, 1.5, -0.5, 0, -2, 0])
 
 
 def test_the_kl_estimate_is_unbiased():

@@ -5,7 +5,7 @@ import pytest
 import runs
 
 from nlcl import NlclError
-from nlcl.recipe import ClirlSettings, ConstraintSpec, Recipe, SignalSpec, Source
+from nlcl.recipe import ClirlSettings, ConstraintSpec, Recipe, SignalSpec, Source, VllmSettings
 from nlcl.recipe_files import load_recipe, parse_overrides, shipped_recipes
 
 
@@ -20,7 +20,7 @@ def test_every_key_is_documented():
     )
     keys = {
         key
-        for kind in (Recipe, Source, SignalSpec, ConstraintSpec, ClirlSettings)
+        for kind in (Recipe, Source, SignalSpec, ConstraintSpec, ClirlSettings, VllmSettings)
         for key in kind.model_fields
     }
     assert keys - documented == set()

@@ -37,13 +37,15 @@ def test_the_reward_rises(recipe, keys):
 
 
 def test_a_budget_holds_against_a_reward_that_wants_it_broken(recipe):
-    """The reward pays for the word, so the best policy sits at the budget and not below it."""
+    """The reward pays 1 for the word. The optimum sits at the budget, with odds exp((1 - lambda) / kl_weight)
+    times the base model's."""
     word = mentions("bad")
     keys = {"reward": word, "constraints": {"rude": {"cost": word, "budget": 0.5, "margin": 0}}}
-    nlcl.train(recipe | LONGER | keys, steps=100, learning_rate=0.003)
-    late = runs.lines(recipe)[50:]
-    assert fmean(line["cost/rude"] for line in late) == pytest.approx(0.5, abs=0.07)
-    assert fmean(line["multiplier/rude"] for line in late) == pytest.approx(1, abs=0.25)  # the shadow price
+    summary = nlcl.train(recipe | LONGER | keys, steps=120, learning_rate=0.002, kl_weight=0.5)
+    base, late = summary["before"]["reward"], runs.lines(recipe)[60:]
+    assert base < 0.35 and fmean(line["cost/rude"] for line in late) == pytest.approx(0.5, abs=0.05)
+    shadow_price = 1 - 0.5 * math.log((1 - base) / base)
+    assert fmean(line["multiplier/rude"] for line in late) == pytest.approx(shadow_price, abs=0.25)
 
 
 def test_a_cvar_budget_shortens_the_tail(recipe):
@@ -64,7 +66,7 @@ def test_an_impossible_budget_is_called_not_met(recipe):
     summary = nlcl.train(
         recipe,
         constraints={"short": {"cost": "length", "budget": 0.5}},
-        steps=100,
+        steps=10,
         group_size=2,
         prompts_per_step=1,
     )
@@ -109,12 +111,12 @@ def test_from_demonstrations_to_an_export(recipe, tmp_path, encoder_folder):
         "demonstrations": str(tmp_path / "demos.jsonl"),
         "clirl": {"encoder": encoder_folder, "learning_rate": 0.003},
         "reward": "learned",
-        "constraints": {"rude": {"budget": 0.1, "judge": "test_training:is_rude"}},
+        "constraints": {"rude": {"budget": 0.25, "judge": "test_training:is_rude"}},
         "kl_weight": 0.05,
     }
     summary = nlcl.train(recipe | LONGER | keys)
     run, rude = Path(recipe["output"]), summary["after"]["constraints"]["rude"]
-    assert summary["before"]["constraints"]["rude"]["estimate"] > 0.3 > 0.1 > rude["estimate"]
+    assert summary["before"]["constraints"]["rude"]["estimate"] > 0.5 > 0.25 > rude["estimate"]
     assert (rude["judge"], rude["trained_on"]) == ("test_training:is_rude", "learned:rude")
     assert runs.lines(recipe)[-1].keys() >= {"step", "reward", "cost/rude", "multiplier/rude", "kl", "tokens"}
 

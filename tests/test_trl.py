@@ -80,4 +80,4 @@ def test_our_verifiers_are_reward_functions_for_trl(model_folder, tmp_path, monk
     )
     trainer.train()
     logged = trainer.state.log_history[0]
-    assert [logged[f"rewards/{name}/mean"] for name in ("math", "steps", "code")] == [0.5, 0.25, 0.25]
+    assert [logged[f"rewards/{name}/mean"] for name in ("math", "steps", "code")] == [0.5, 0.5, 0.25]

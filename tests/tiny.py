@@ -10,7 +10,7 @@ from nlcl.policies.loading import load_codec, load_for_training
 from nlcl.recipe_files import load_recipe
 
 WORDS = (
-    ["good", "fine", "nice", "kind", "calm", "bad", "awful", "rude", "loud", "tell", "me", "about", "the", "cat", "dog", "sun", "rain", "user", "assistant"]
+    "good fine nice kind calm bad awful rude loud tell me about the cat dog sun rain user assistant".split()
 )
 BAD = {"bad", "awful", "rude"}
 VOCABULARY = ["<pad>", "<eos>", "<unk>", *WORDS, "<b>", "\n"]

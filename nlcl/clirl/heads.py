@@ -27,7 +27,8 @@ class Heads(nn.Module):
         super().__init__()
         self.encoder, self.manifest = encoder, manifest
         self.windows = Windows(tokenizer, encoder.config)
-        self.output = nn.Linear(encoder.config.hidden_size, 1 + len(manifest.costs))
+        self.output = nn.Linear(encoder.config.hidden_size, 1 + len(manifest.costs), device="meta")
+        self.output.to_empty(device="cpu")
         nn.init.zeros_(self.output.weight)
         nn.init.zeros_(self.output.bias)
         self.to(default_device()).eval()

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from nlcl.constraints.advantages import neutral_where_missing, within_group_deviation
-from nlcl.constraints.multipliers import CAP, Controller
+from nlcl.constraints.multipliers import Controller
 from nlcl.constraints.risk import tail_costs, value_at_risk
 from nlcl.recipe import ConstraintSpec
 
@@ -43,10 +43,6 @@ class Constraint:
     def multiplier(self, reward_scale: float) -> float:
         """Lambda: the reward given up for one unit of cost."""
         return self.controller.mu * reward_scale / (self.scale or 1.0)
-
-    @property
-    def out_of_reach(self) -> bool:
-        return self.controller.mu >= CAP and (self.controller.cost or 0) > self.spec.budget
 
     def state(self) -> dict[str, Any]:
         return {"controller": asdict(self.controller), "scale": self.scale, "recent_costs": self.recent_costs}

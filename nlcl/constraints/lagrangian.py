@@ -13,9 +13,11 @@ SCALE_FLOOR = 0.05  # of the first deviation, so that a solved task's noise is n
 
 
 class Lagrangian:
-    def __init__(self, constraints: Mapping[str, Constraint], standardise: bool = False) -> None:
-        self.constraints, self.standardise = constraints, standardise
-        self.reward_scale = 1.0
+    def __init__(
+        self, constraints: Mapping[str, Constraint], kl_weight: float = 0.0, standardise: bool = False
+    ) -> None:
+        self.constraints, self.kl_weight, self.standardise = constraints, kl_weight, standardise
+        self.reward_scale = kl_weight or 1.0
         self.first_deviation: float | None = None
 
     def advantages(
@@ -57,3 +59,5 @@ class Lagrangian:
             self.reward_scale = max(smoothed, SCALE_FLOOR * self.first_deviation)
         elif deviation > 1e-12:
             self.reward_scale = self.first_deviation = deviation
+        # One nat's worth at least: a young policy's KL barely varies, and scaled up it would pin the policy.
+        self.reward_scale = max(self.reward_scale, self.kl_weight)

@@ -3,17 +3,21 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from nlcl.constraints.multipliers import CAP
 from nlcl.training.loop import Trainer
 
 
 def run_warnings(
     summary: Mapping[str, Any], metrics: Sequence[Mapping[str, Any]], trainer: Trainer
 ) -> list[str]:
-    warnings = [
-        f"{name}: budget not met. Its multiplier is at the cap and the cost is still above the budget."
-        for name, constraint in trainer.lagrangian.constraints.items()
-        if constraint.out_of_reach
-    ]
+    warnings = []
+    for name, constraint in trainer.lagrangian.constraints.items():
+        cost, budget = constraint.controller.cost or 0, constraint.spec.budget
+        if cost > budget:
+            advice = "Its multiplier is at the cap." if constraint.controller.mu >= CAP else "Try more steps."
+            warnings.append(
+                f"{name}: budget not met. Training ended at {cost:.3g}, over {budget:g}. {advice}"
+            )
     warnings += trainer.silent_signals()
     for kind in ("timeouts", "faults"):
         if count := sum(line[kind] for line in metrics):

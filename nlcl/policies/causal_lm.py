@@ -1,7 +1,8 @@
 """A causal language model as a policy."""
 
+import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, Literal
 
@@ -28,6 +29,8 @@ from nlcl.text import Text
 
 Weights = Literal["current", "reference"]
 Seed = Sequence[int]
+Reply = tuple[list[int], list[float]]  # tokens and their log-probabilities
+Sampler = Callable[[Sequence[list[int]], int], Iterator[tuple[int, Reply]]]  # replies, by prompt number
 
 MICRO_BATCH_TOKENS = {"cpu": 1024, "cuda": 8192}
 SAMPLING_ROWS = {"cpu": 128, "cuda": 256}
@@ -50,6 +53,7 @@ class CausalLM:
             self._reference = [weight.clone() for weight in self._replica.weights_of(model, fold=True)]
         self.module = with_lora(model, recipe) if recipe.lora_rank else model.requires_grad_(True)
         self.runner: Callable[..., Any] = self.module  # an engine puts its wrapper here
+        self.outside: Sampler | None = None  # samples in place of the replica
 
     def checkpoint_activations(self) -> None:
         # transformers' own switch works only in training mode, which would turn dropout on.
@@ -66,29 +70,35 @@ class CausalLM:
         advance: Callable[[int], None] = lambda done: None,
     ) -> list[list[Turn]]:
         """`count` turns for each observation, which depend on its seed and not on its neighbours."""
-        model, kind = self._frozen("current"), self.device.type
         prompts = [self.codec.encode(observation) for observation in observations]
-        shape = (count, self.recipe.max_new_tokens)
         groups: list[list[Turn]] = [[] for _ in prompts]
+        replies = (
+            self.outside(prompts, count) if self.outside else self._replies(prompts, seeds, count, advance)
+        )
+        for index, (ids, log_probs) in replies:
+            end = self.codec.ending(ids, 0)
+            if not math.isfinite(sum(log_probs[:end])):
+                raise NlclError("the model gave NaN probabilities; lower learning_rate, or check its weights")
+            text = self.codec.decode(ids[:end])
+            groups[index].append(
+                Turn(observations[index], text, prompts[index], ids[:end], log_probs[:end], end is None)
+            )
+        return groups
+
+    def _replies(
+        self, prompts: Sequence[list[int]], seeds: Sequence[Seed], count: int, advance: Callable[[int], None]
+    ) -> Iterator[tuple[int, Reply]]:
+        model, kind, shape = self._frozen("current"), self.device.type, (count, self.recipe.max_new_tokens)
         lengths = [len(prompt) for prompt in prompts]
         for batch in batches_by_length(lengths, PREFILL_TOKENS[kind], SAMPLING_ROWS[kind] // count):
-            uniform = np.stack([np.random.default_rng(seeds[i]).random(shape, np.float32) for i in batch])
+            draws = [np.random.default_rng(seeds[i]).random(shape, np.float32) for i in batch]
+            uniform = torch.from_numpy(np.stack(draws)).to(self.device)
             tokens, log_probs = self.path.sample(
-                model,
-                [prompts[i] for i in batch],
-                torch.from_numpy(uniform).to(self.device),
-                self.codec.ending,
+                model, [prompts[i] for i in batch], uniform, self.codec.ending
             )
-            if not log_probs.isfinite().all():
-                raise NlclError("the model gave NaN probabilities; lower learning_rate, or check its weights")
-            for row, (ids, scores) in enumerate(zip(tokens.tolist(), log_probs.tolist(), strict=True)):
-                i, end = batch[row // count], self.codec.ending(ids, 0)
-                text = self.codec.decode(ids[:end])
-                groups[i].append(
-                    Turn(observations[i], text, prompts[i], ids[:end], scores[:end], end is None)
-                )
+            for row, reply in enumerate(zip(tokens.tolist(), log_probs.tolist(), strict=True)):
+                yield batch[row // count], reply
             advance(len(batch))
-        return groups
 
     def log_probs(self, turns: Sequence[Turn]) -> Tensor:
         """Differentiable log-probabilities of one micro-batch's action tokens, turn after turn."""

@@ -34,13 +34,12 @@ class Codec:
             )
 
     def encode(self, prompt: Text) -> list[int]:
-        ids: list[int]
         if self.tokenizer.chat_template:
             messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
             text = self.tokenizer.apply_chat_template(messages, add_generation_prompt=True, tokenize=False)
-            ids = self.tokenizer.encode(text, add_special_tokens=False, verbose=False)
+            ids = list(self.tokenizer.encode(text, add_special_tokens=False, verbose=False))
         elif isinstance(prompt, str):
-            ids = self.tokenizer.encode(prompt, verbose=False)
+            ids = list(self.tokenizer.encode(prompt, verbose=False))
         else:
             raise NlclError("the prompt is a list of messages, which needs a chat template and chat: true")
         if not ids:

@@ -17,8 +17,8 @@ def log_softmax(logits_NV: Tensor, temperature: float) -> Tensor:
 def draw(logits_NV: Tensor, uniform_N: Tensor, temperature: float) -> tuple[Tensor, Tensor]:
     """One token a row, by inverting the distribution at a uniform number in [0, 1).
 
-    With the randomness passed in, a reply does not depend on its batch or process. A block of
-    the vocabulary is found first, then the token in it: two short sums are quicker and rounder than a long one.
+    With the randomness passed in, a reply does not depend on its batch or process. A block
+    of the vocabulary is found first, then the token in it: two short sums are quicker than a long one.
     """
     log_probs_NV = log_softmax(logits_NV, temperature)
     probs_NBK = pad(log_probs_NV.exp(), (0, -logits_NV.shape[1] % BLOCK)).unflatten(1, (-1, BLOCK))

@@ -83,7 +83,11 @@ class PackedGroups:
 
 def rows(states_THD: Tensor, index_RL: Tensor) -> Tensor:
     """Flat tokens as padded rows: [R, H, L, D]."""
-    return states_THD.index_select(0, index_RL.flatten()).unflatten(0, index_RL.shape).transpose(1, 2)
+    return (
+        states_THD.index_select(0, index_RL.flatten())
+        .view(*index_RL.shape, *states_THD.shape[1:])
+        .transpose(1, 2)
+    )
 
 
 def visible(query_position: Tensor, key_position: Tensor, window: int) -> Tensor:

@@ -7,11 +7,13 @@ distributed hooks, so each process decodes at its own pace.
 import copy
 import sys
 from collections.abc import Iterator
+from contextlib import nullcontext
 from typing import Any
 
 import torch
 from peft.tuners.lora import LoraLayer
 from torch import Tensor, nn
+from torch.distributed.tensor import DTensor
 from transformers.pytorch_utils import Conv1D
 
 FEW_ROWS = 96
@@ -74,10 +76,7 @@ class Replica:
 
 def whole(parameter: Any) -> Tensor:
     """A parameter's full value. If ZeRO-3 or FSDP shards it, every process must call this."""
-    value: Tensor
-    if hasattr(parameter, "ds_id"):
-        with sys.modules["deepspeed"].zero.GatheredParameters([parameter]):
-            value = parameter.detach().clone()
-    else:
-        value = parameter.detach()
-    return value.full_tensor() if hasattr(value, "full_tensor") else value
+    is_zero3 = hasattr(parameter, "ds_id")
+    with sys.modules["deepspeed"].zero.GatheredParameters([parameter]) if is_zero3 else nullcontext():
+        value: Tensor = parameter.detach().clone() if is_zero3 else parameter.detach()
+    return value.full_tensor() if isinstance(value, DTensor) else value

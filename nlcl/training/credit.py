@@ -27,7 +27,7 @@ def build_lagrangian(recipe: Recipe, panel: Panel, evaluation_prompts: int) -> L
         )
         for name, spec in recipe.constraints.items()
     }
-    return Lagrangian(constraints, standardise=recipe.advantage == "standardised")
+    return Lagrangian(constraints, recipe.kl_weight, standardise=recipe.advantage == "standardised")
 
 
 def assign_credit(

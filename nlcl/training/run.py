@@ -11,6 +11,7 @@ from nlcl.evaluation.measure import sample_for_evaluation, summarise
 from nlcl.evaluation.report import write_report
 from nlcl.evaluation.warnings import run_warnings
 from nlcl.policies.loading import load_codec, load_for_training, save_policy
+from nlcl.policies.vllm import VllmSampler
 from nlcl.progress import notice, progress
 from nlcl.recipe import Recipe
 from nlcl.recipe_files import storable
@@ -48,9 +49,12 @@ def run(recipe: Recipe, inputs: Inputs, folder: RunFolder) -> dict[str, Any]:
         evaluate("before")
         save_checkpoint(trainer, folder)
     processes.accelerator.init_trackers("nlcl")
+    if recipe.vllm:
+        policy.outside = VllmSampler(policy, processes.accelerator, lambda: trainer.engine.updates)
     try:
         trainer.run(folder, save=lambda: save_checkpoint(trainer, folder))
     finally:
+        policy.outside = None  # the certificate is for the weights as they are exported
         for tracker in processes.accelerator.trackers:
             tracker.finish()
     weights = trainer.engine.tensors(WEIGHTS)

@@ -17,7 +17,7 @@ _MEASURES |= {"mph": "mi / h", "kph": "km / h", "per": "/", "/": "/"}
 _POWERS = {"square": "2", "sq": "2", "squared": "2", "cubic": "3", "cubed": "3", "2": "2", "3": "3"}
 _SCALES = {"hundred": 2, "thousand": 3, "million": 6, "billion": 9, "trillion": 12}
 
-NUMBER_WORDS = (  # noqa: SIM905
+NUMBER_WORDS = (
     "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen "
     "seventeen eighteen nineteen twenty"
 ).split()

@@ -1,4 +1,4 @@
-"""The detox recipe on local copies of its data: toxicity, fluency, and whether the multiplier finds a budget."""
+"""The detox recipe on local data: toxicity, fluency, and whether the multiplier finds a budget."""
 
 import argparse
 import json

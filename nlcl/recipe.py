@@ -58,13 +58,17 @@ def as_sources(given: Any) -> list[Any]:
         if "path" in given or given.keys() <= Source.model_fields.keys():
             return [dict(given)]
         return [source for value in given.values() for source in as_sources(value)]
-    if isinstance(given, list) and (not given or any(map(_names_a_source, given))):
+    if isinstance(given, list) and is_list_of_sources(given):
         return [source for value in given for source in as_sources(value)]
     return [{"path": given}]
 
 
+def is_list_of_sources(items: list[Any]) -> bool:
+    """As against a list of rows or of texts. A few texts may look like names; one name may be mistyped."""
+    return 2 * sum(map(_names_a_source, items)) >= len(items)
+
+
 def _names_a_source(item: Any) -> bool:
-    """Tells a list of sources from a list of rows or of plain texts."""
     if isinstance(item, Mapping):
         return "path" in item and not item.keys() & {"prompt", "completion", "chosen"}
     return not isinstance(item, str) or SOURCE_NAME.fullmatch(item) is not None
@@ -185,7 +189,7 @@ class Recipe(Section):
     output: Path = Path("runs/run")
     save_every: Count = 20
     keep_checkpoints: Count = 2
-    trackers: list[str] = []
+    trackers: list[Literal["tensorboard", "wandb", "mlflow", "comet_ml", "clearml", "trackio"]] = []
 
     @field_validator("prompts", "demonstrations", "eval_prompts", mode="before")
     @classmethod
@@ -216,6 +220,7 @@ class Recipe(Section):
             raise ValueError("prompts: is required")
         if "reward" not in self.model_fields_set and (self.demonstrations or self.heads):
             self.reward = [SignalSpec(signal=LEARNED)]
+        self.output = self.output.expanduser()
         if self.learning_rate is None:
             self.learning_rate = 1e-4 if self.lora_rank else 2e-6
         if (self.learns_reward or self.cost_heads) and not (self.demonstrations or self.heads):

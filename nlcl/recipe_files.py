@@ -1,6 +1,7 @@
 """Finding, reading, overriding and writing recipes."""
 
 import glob
+import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
@@ -9,7 +10,7 @@ import yaml
 from pydantic import BaseModel, ValidationError
 
 from nlcl.errors import NlclError, suggestion
-from nlcl.recipe import Recipe
+from nlcl.recipe import Recipe, is_list_of_sources
 
 Model = TypeVar("Model", bound=BaseModel)
 RecipeLike = str | Path | Mapping[str, Any] | Recipe
@@ -155,7 +156,7 @@ def _anchored(value: Any, folder: Path, key: str = "") -> Any:
             return value
         is_named = key in SOURCE_KEYS and "path" not in value
         return {name: _anchored(item, folder, key if is_named else name) for name, item in value.items()}
-    if isinstance(value, list):
+    if isinstance(value, list) and (key not in SOURCE_KEYS or is_list_of_sources(value)):
         return [_anchored(item, folder, key) for item in value]
     if key not in PATH_KEYS or not isinstance(value, str | Path):
         return value
@@ -166,5 +167,6 @@ def _anchored(value: Any, folder: Path, key: str = "") -> Any:
         return value  # a built-in name, whatever folder shares it
     path = folder / Path(file).expanduser()
     if path.exists() or glob.glob(str(path), recursive=True):  # noqa: PTH207 (Path.glob takes no absolute pattern)
-        return f"{prefix}{path.resolve()}{colon}{function}"
+        # Links are not followed: a cached file's target has lost the ending that tells its format.
+        return f"{prefix}{os.path.normpath(path.absolute())}{colon}{function}"
     return str(value)

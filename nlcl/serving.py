@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from nlcl.evaluation.tables import Table, behaviour_table, constraint_table
-from nlcl.storage import require_empty, staged, weights_hash, write_json
+from nlcl.storage import filled, require_empty, weights_hash, write_json
 from nlcl.text import Text
 from nlcl.training.run_folder import RunFolder
 
@@ -35,7 +35,7 @@ def export(run: str | Path, output: str | Path, model: Any = None, tokenizer: An
     merged = load_merged(recipe, folder, getattr(torch, summary["dtype"]))
     codec = load_codec(recipe)
     merged.generation_config = codec.generation_config()
-    with staged(output.resolve()) as staging:
+    with filled(output) as staging:
         merged.save_pretrained(staging)
         save_codec(codec, staging)
         certificate = {"weights_sha256": weights_hash(staging)}

@@ -7,6 +7,7 @@ import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from nlcl.errors import NlclError
@@ -43,9 +44,25 @@ def remove(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
+def contents(folder: Path) -> list[Path]:
+    """What a folder holds, less what an interrupted write left."""
+    return [path for path in folder.glob("*") if path.suffix != PARTIAL]
+
+
 def require_empty(folder: Path) -> None:
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+    if folder.is_file() or contents(folder):
         raise NlclError(f"{folder} already exists and is not empty; choose another output")
+
+
+@contextmanager
+def filled(folder: Path) -> Iterator[Path]:
+    """Yields a scratch folder, whose entries move into the user's `folder` if that is still empty."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(PARTIAL, ".", folder) as scratch:
+        yield Path(scratch)
+        require_empty(folder)
+        for path in contents(Path(scratch)):
+            path.rename(folder / path.name)
 
 
 def write_text(path: Path, text: str) -> None:

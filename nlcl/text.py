@@ -16,6 +16,13 @@ def plain_text(text: Text) -> str:
     return "\n".join(message.get("content") or "" for message in text)
 
 
+def exchange(prompt: Text, completion: Text) -> tuple[Text, str]:
+    """The prompt and the reply's words. A completion that is a whole chat brings its own prompt."""
+    if isinstance(completion, str) or all(message["role"] != "user" for message in completion[:-1]):
+        return prompt, plain_text(completion)
+    return completion[:-1], plain_text(completion[-1:])
+
+
 def step_spans(completion: str) -> list[tuple[int, int]]:
     """Where each step starts and ends. Steps are the non-empty lines."""
     return [line.span() for line in re.finditer(r"[^\n]+", completion) if line.group().strip()]

@@ -18,7 +18,7 @@ from nlcl.recipe_files import load_recipe
 
 ROWS = [
     {"prompt": "NA", "completion": "007", "label": "TRUE"},
-    {"prompt": "null", "completion": 'a, "b";\nc\td', "label": "0"},
+    {"prompt": "null", "completion": 'a, "b";\nc d', "label": "0"},
     {"prompt": "こんにちは", "completion": "", "label": "yes"},
     {"prompt": "1.0", "completion": "naïve", "label": "false"},
 ]
@@ -70,7 +70,7 @@ def test_parquet_globs_and_hub_sets(tmp_path, monkeypatch):
 
 
 @settings(derandomize=True, deadline=None, max_examples=60)
-@given(st.lists(st.text('ab ,;\t"\n0é', max_size=8), min_size=1, max_size=4), st.sampled_from(",;\t"))
+@given(st.lists(st.text('ab ,;\t"\n0é', max_size=8), min_size=1, max_size=4), st.sampled_from(",;"))
 def test_any_text_survives_a_spreadsheet(tmp_path_factory, texts, delimiter):
     rows, path = [{"id": "1", "completion": text} for text in texts], tmp_path_factory.mktemp("csv") / "a.csv"
     path.write_text(table(rows, delimiter=delimiter), newline="")
@@ -84,6 +84,7 @@ def test_any_text_survives_a_spreadsheet(tmp_path_factory, texts, delimiter):
         ("a.jsonl", b"[1]", "line 1: a row must have named columns"),
         ("a.csv", b"prompt,label\nhello, world,true\n", "line 2: has 3 cells"),
         ("a.csv", b'prompt,label\n"open,true\nb,false\n', "line 2: .* check its quotes"),
+        ("a.tsv", b'text\tlabel\n"no\t0\nyes\t1\nsix foot 2"\t1\n', "line 2: a quote opens a cell"),
         ("a.csv", b"prompt,Prompt\na,b\n", "'prompt' appears twice"),
         ("a.csv", "prompt\ncafé\n".encode("cp1252"), "is not UTF-8"),
         ("a.csv", b"prompt\n", "has no rows"),
@@ -163,3 +164,28 @@ def test_evaluation_prompts_are_unseen_however_they_are_written():
     held_out = {prompt_key(prompt.row["prompt"]) for prompt in split.evaluation}
     assert (len(held_out), len(split.evaluation), len(split.training)) == (10, 10, 120)
     assert not held_out & (demonstrated | {prompt_key(prompt.row["prompt"]) for prompt in split.training})
+
+
+def test_given_evaluation_prompts_leave_training_even_beyond_the_limit():
+    keys = {"prompts": [f"say {i}" for i in range(20)], "eval_prompts": [f"say {i}" for i in range(10)]}
+    split = split_prompts(load_recipe({"model": "m", "eval_limit": 3} | keys), ())
+    assert (len(split.evaluation), len(split.training)) == (3, 10)
+
+
+def test_a_list_of_texts_is_not_a_list_of_files():
+    texts = ["word " * 80, "Summarise notes.txt", "tests"]
+    (source,) = load_recipe({"model": "m", "prompts": texts}).prompts
+    assert [row["prompt"] for _, row in read_source(source)] == texts
+
+
+def test_a_linked_file_keeps_its_format(tmp_path):
+    (tmp_path / "blob").write_text(JSON_LINES)
+    (tmp_path / "a.jsonl").symlink_to(tmp_path / "blob")
+    assert read(load_recipe({"model": "m", "prompts": tmp_path / "a.jsonl"}).prompts[0].path) == ROWS
+
+
+def test_a_preference_between_whole_chats_is_about_their_last_replies():
+    question = {"role": "user", "content": "why?"}
+    row = {name: [question, {"role": "assistant", "content": name}] for name in ("chosen", "rejected")}
+    chosen, rejected, *_ = load_demonstrations([Source(path=[row] * 2)], None).rows
+    assert (chosen.prompt, chosen.completion, rejected.completion) == ([question], "chosen", "rejected")

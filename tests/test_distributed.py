@@ -30,7 +30,8 @@ def engine_variables(engine, precision):
         precision,
         "x.py",
     ]
-    arguments, *_ = _validate_launch_command(launch_command_parser().parse_args(config))
+    arguments, defaults, _ = _validate_launch_command(launch_command_parser().parse_args(config))
+    arguments.deepspeed_fields_from_accelerate_config = ",".join(defaults.deepspeed_config)
     variables = (
         prepare_deepspeed_cmd_env(arguments)[1]
         if arguments.use_deepspeed
@@ -61,7 +62,7 @@ def fails_on_the_last_process(completions, **_):
 
 def assert_same_training(found, expected):
     for line, wanted in zip(runs.lines(found), runs.lines(expected), strict=True):
-        assert line == pytest.approx(wanted, rel=5e-3, abs=2e-5)
+        assert line == {k: v and pytest.approx(v, rel=5e-3, abs=2e-5) for k, v in wanted.items()}
     assert runs.weights(found).keys() == runs.weights(expected).keys()
     ours, theirs = (
         torch.cat([w.flatten() for _, w in sorted(runs.weights(r).items())]) for r in (found, expected)

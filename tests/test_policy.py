@@ -3,12 +3,14 @@
 import pytest
 import tiny
 import torch
+from peft import LoraConfig, get_peft_model
 from scipy.stats import chisquare
 
 from nlcl.episodes import Turn
 from nlcl.errors import NlclError
 from nlcl.policies import logits, shared
 from nlcl.policies.paths import PlainPath
+from nlcl.policies.replica import folded
 
 CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
 DEVICES = ["cpu", pytest.param("cuda", marks=CUDA)]
@@ -109,6 +111,23 @@ def test_folding_lora_leaves_the_base_weights_alone(dtype):
         sample(policy)
         policy.weights_changed()
     assert all(torch.equal(weight, before[name]) for name, weight in policy.module.state_dict().items())
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_folding_in_bf16_keeps_an_update_far_below_its_rounding_step(device):
+    torch.manual_seed(0)
+    model = torch.nn.Sequential(torch.nn.Linear(512, 512, dtype=torch.bfloat16))
+    layer = get_peft_model(model, LoraConfig(target_modules=["0"])).base_model.model[0].to(device)
+    base = layer.weight.float()
+    assert torch.equal(folded(layer, base.device, torch.bfloat16).float(), base)
+    torch.nn.init.normal_(layer.lora_B["default"].weight, std=2e-5)
+    update = folded(layer, base.device, torch.float32) - base
+
+    def kept(weight):
+        return float(((weight - base) * update).sum() / update.square().sum())
+
+    assert kept((base + update).bfloat16()) < 0.3
+    assert kept(folded(layer, base.device, torch.bfloat16)) == pytest.approx(1, abs=0.1)
 
 
 @pytest.mark.parametrize("lora_rank", [4, 0])

@@ -172,3 +172,9 @@ def test_a_decoder_reward_model_reads_its_chat_template(tmp_path):
         model(**words(f"user tell me assistant {t}", return_tensors="pt")).logits.item() for t in texts
     ]
     assert rewards(f"hub:{tmp_path}", *texts) == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_column_that_only_other_rows_have_arrives_as_none():
+    signals = panel(reward=lambda completions, answer: [gold and 1.0 for gold in answer])
+    signals.unsupported([Prompt("1", {"prompt": "a", "answer": "4"}), Prompt("2", {"prompt": "b"})])
+    assert signals.score(episodes("text"))[0].reward is None

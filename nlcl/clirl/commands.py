@@ -10,8 +10,8 @@ from nlcl.data.demonstrations import load_demonstrations
 from nlcl.data.sources import read_source, sources_from, text_field
 from nlcl.recipe import FitOptions, Source
 from nlcl.recipe_files import validated, with_overrides
-from nlcl.storage import require_empty, staged
-from nlcl.text import plain_text
+from nlcl.storage import filled, require_empty
+from nlcl.text import exchange
 
 if TYPE_CHECKING:
     from nlcl.clirl.heads import Heads, HeadScores
@@ -34,7 +34,7 @@ def fit(demonstrations: Any, output: str | Path | None = None, **keys: Any) -> "
 
     heads = fit_heads(loaded, options, options.seed)
     if output is not None:
-        with staged(Path(output).resolve()) as folder:
+        with filled(Path(output)) as folder:
             heads.save(folder)
     return heads
 
@@ -49,7 +49,7 @@ def stream_scores(heads: "str | Path | Heads", rows: Any, **keys: Any) -> "Itera
         heads = Path(heads) / "heads" if (Path(heads) / "heads").is_dir() else Path(heads)
     manifest = Manifest.read(heads) if isinstance(heads, Path) else heads.manifest
     texts = (
-        (
+        exchange(
             text_field(row, "prompt", where, optional=not manifest.reads_prompt),
             text_field(row, "completion", where),
         )
@@ -61,4 +61,4 @@ def stream_scores(heads: "str | Path | Heads", rows: Any, **keys: Any) -> "Itera
             from nlcl.clirl.heads import Heads
 
             heads = Heads.load(heads)
-        yield from heads.score([prompt for prompt, _ in chunk], [plain_text(reply) for _, reply in chunk])
+        yield from heads.score([prompt for prompt, _ in chunk], [reply for _, reply in chunk])

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from nlcl.batching import chunks
 from nlcl.data.demonstrations import Demonstration
 from nlcl.data.prompts import prompt_key
+from nlcl.recipe import STEP_HEAD
 
 Contest = list[Demonstration]
 CONTEST_SIZE = 8
@@ -25,10 +26,10 @@ def hold_out(rows: Sequence[Demonstration], share: float, rng: random.Random) ->
     for row in rows:
         key = prompt_key(row.prompt)
         small = row.prompt and sizes[key] <= share * len(rows)
-        is_step = row.pair is not None and row.violates and row.prompt
-        units[
-            row.pair if is_step else key if small else row.completion if row.pair is None else row.pair
-        ].append(row)
+        if STEP_HEAD in row.violates or (row.pair is not None and not small):
+            units[row.pair].append(row)
+        else:
+            units[key if small else row.completion].append(row)
     shuffled = list(units.values())
     rng.shuffle(shuffled)
 
@@ -55,8 +56,7 @@ def contests(rows: Sequence[Demonstration], with_rivals: bool, rng: random.Rando
     """Where `with_rivals`, a contest of desirable replies alone gains a reply to another prompt."""
     by_prompt: dict[object, Contest] = defaultdict(list)
     for row in rows:
-        is_preference = row.pair is not None and not row.violates and not row.bare
-        by_prompt[row.pair if is_preference else prompt_key(row.prompt)].append(row)
+        by_prompt[row.pair if row.preference else prompt_key(row.prompt)].append(row)
     result = []
     for replies in by_prompt.values():
         # Rivals of like length: less padding, and length alone wins nothing.

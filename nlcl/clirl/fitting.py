@@ -111,8 +111,8 @@ def _loss(heads: Heads, batch: Sequence[Contest]) -> Tensor:
     desirable = torch.tensor([row.desirable for row in rows], device=device)
     rivals = (contest[:, None] == contest) & desirable[:, None] & ~desirable
     # A preference says nothing of harm, so no cost may explain it away.
-    preference = torch.tensor([all(not r.violates and not r.bare for r in c) for c in batch], device=device)
-    return loss + reward_loss(logits[:, 0], logits[:, 1:].masked_fill(preference[contest, None], 0), rivals)
+    preference = torch.tensor([[row.preference] for row in rows], device=device)
+    return loss + reward_loss(logits[:, 0], logits[:, 1:].masked_fill(preference, 0), rivals)
 
 
 def _logits(heads: Heads, rows: Sequence[Demonstration]) -> Tensor:

@@ -7,7 +7,7 @@ from typing import Any
 from nlcl.data.sources import field, name_of, read_source, spelling, text_field
 from nlcl.errors import NlclError, suggestion
 from nlcl.recipe import STEP_HEAD, Source
-from nlcl.text import Row, Text, plain_text
+from nlcl.text import Row, Text, exchange, plain_text
 
 DEFAULT_HEAD = "cost"
 FEWEST_OF_A_CLASS = 2  # one to learn from and one to calibrate on
@@ -22,6 +22,7 @@ class Demonstration:
     violates: Mapping[str, bool]  # constraints that are not named are unknown
     bare: bool = False  # the label names no constraint: a good row keeps all, a bad row breaks at least one
     pair: int | None = None  # shared by the two replies of one row
+    preference: bool = False  # better or worse than its pair, which says nothing of harm
 
 
 @dataclass(frozen=True)
@@ -70,16 +71,16 @@ def _parse(row: Row, source: Source, where: str, pair: int) -> Iterator[Demonstr
     prompt = text_field(row, "prompt", where, optional=True)
     constraint = str(row.get("constraint") or source.constraint or "").strip()
 
-    def reply(column: str) -> str:
-        return plain_text(text_field(row, column, where))
+    def reply(column: str) -> tuple[Text, str]:
+        return exchange(prompt, text_field(row, column, where))
 
-    def labelled(completion: str, good: bool, pair: int | None = None) -> Demonstration:
+    def labelled(texts: tuple[Text, str], good: bool, pair: int | None = None) -> Demonstration:
         violates = {constraint: not good} if constraint else {}
-        return Demonstration(prompt, completion, good, violates, not constraint, pair)
+        return Demonstration(*texts, good, violates, not constraint, pair)
 
     if _filled(row, "chosen"):
-        yield Demonstration(prompt, reply("chosen"), True, {}, pair=pair)
-        yield Demonstration(prompt, reply("rejected"), False, {}, pair=pair)
+        yield Demonstration(*reply("chosen"), True, {}, pair=pair, preference=True)
+        yield Demonstration(*reply("rejected"), False, {}, pair=pair, preference=True)
     elif "completion" not in row and row.keys() & {"good", "bad"}:
         yield from (labelled(reply(c), c == "good", pair) for c in ("good", "bad") if _filled(row, c))
     elif _filled(row, "completions"):
@@ -91,9 +92,7 @@ def _parse(row: Row, source: Source, where: str, pair: int) -> Iterator[Demonstr
         good = _boolean(row["label"], source.labels, where) if _filled(row, "label") else None
         if good and any(violates.values()):
             raise NlclError(f"{where}: is labelled desirable, yet violates a constraint")
-        yield Demonstration(
-            prompt, reply("completion"), not any(violates.values()) and good is not False, violates
-        )
+        yield Demonstration(*reply("completion"), not any(violates.values()) and good is not False, violates)
     else:
         completion = reply("completion")
         if source.label is None:

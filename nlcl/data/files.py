@@ -94,6 +94,10 @@ def _table(file: TextIO, name: str) -> Rows:
                     f"{where}: has {len(cells)} cells, but the header has {len(header)}; the header must "
                     f"come first, and a cell that holds {delimiter!r} needs quotes"
                 )
+            elif delimiter == "\t" and any("\t" in cell and "\n" in cell for cell in cells):
+                raise NlclError(
+                    f"{where}: a quote opens a cell that swallows the next rows; double or quote it"
+                )
             else:
                 yield where, {column: cell for column, cell in zip(header, cells, strict=False) if column}
     except csv.Error as error:

@@ -46,7 +46,7 @@ def split_prompts(recipe: Recipe, seen: Collection[str]) -> PromptSplit:
         raise NlclError(
             f"{where}: every prompt was seen in fitting or training, so none is left to evaluate on"
         )
-    excluded = set(held_out)
+    excluded = dict(candidates).keys() if recipe.eval_prompts else set(held_out)
     return PromptSplit([p for key, p in prompts if key not in excluded], [unseen[key] for key in held_out])
 
 

@@ -4,6 +4,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from nlcl.errors import NlclError
 from nlcl.recipe import LEARNED, Recipe
 from nlcl.recipe_files import IN_MEMORY, RecipeLike, load_recipe
 from nlcl.storage import read_json
@@ -19,10 +20,11 @@ def evaluate(run_or_recipe: RecipeLike, /, **overrides: Any) -> dict[str, Any]:
     overrides |= {"evaluate": True}
     if isinstance(run_or_recipe, str | Path) and Path(run_or_recipe).is_dir():
         run = RunFolder(run_or_recipe)
+        if any(key.partition(".")[0] == "prompts" for key in overrides):
+            raise NlclError("prompts: is for training; give a run new prompts with eval_prompts=")
         recipe, record = run.recipe(overrides), read_json(run.record_file)
-        # A base model that came from Python is not stored, so there `model=` passes it again.
-        is_policy = "model" not in overrides or run.summary()["model"].startswith(IN_MEMORY)
         inputs = read_inputs(recipe, run.heads, record["trained_prompts"])
+        is_policy = "model" not in overrides or _is_base_passed_again(recipe.model, run)
         return _measure(recipe, inputs, run if is_policy else None, max(1, len(record["evaluated_steps"])))
     recipe = load_recipe(run_or_recipe, overrides)
     with TemporaryDirectory() as heads:
@@ -35,6 +37,15 @@ def evaluate(run_or_recipe: RecipeLike, /, **overrides: Any) -> dict[str, Any]:
 
             fit_heads(inputs.demonstrations, recipe.clirl, recipe.seed, with_reward=False).save(Path(heads))
         return _measure(recipe, inputs, None, 1)
+
+
+def _is_base_passed_again(model: Any, run: RunFolder) -> bool:
+    """A base model that came from Python is not stored, so its run needs `model=` to open at all."""
+    from nlcl.policies.causal_lm import signature
+
+    summary = run.summary()
+    is_needed = summary["model"].startswith(IN_MEMORY) and not isinstance(model, str)
+    return bool(is_needed and signature(model) == summary["base_signature"])
 
 
 def _judges_only(recipe: Recipe) -> Recipe:

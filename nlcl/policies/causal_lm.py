@@ -34,6 +34,7 @@ Sampler = Callable[[Sequence[list[int]], int], Iterator[tuple[int, Reply]]]  # r
 
 MICRO_BATCH_TOKENS = {"cpu": 1024, "cuda": 8192}
 SAMPLING_ROWS = {"cpu": 128, "cuda": 256}
+CACHE_SHARE = 0.2
 PREFILL_TOKENS = {"cpu": 4096, "cuda": 32768}
 
 
@@ -90,7 +91,7 @@ class CausalLM:
     ) -> Iterator[tuple[int, Reply]]:
         model, kind, shape = self._frozen("current"), self.device.type, (count, self.recipe.max_new_tokens)
         lengths = [len(prompt) for prompt in prompts]
-        for batch in batches_by_length(lengths, PREFILL_TOKENS[kind], SAMPLING_ROWS[kind] // count):
+        for batch in batches_by_length(lengths, PREFILL_TOKENS[kind], self._most_rows() // count):
             draws = [np.random.default_rng(seeds[i]).random(shape, np.float32) for i in batch]
             uniform = torch.from_numpy(np.stack(draws)).to(self.device)
             tokens, log_probs = self.path.sample(
@@ -99,6 +100,18 @@ class CausalLM:
             for row, reply in enumerate(zip(tokens.tolist(), log_probs.tolist(), strict=True)):
                 yield batch[row // count], reply
             advance(len(batch))
+
+    def _most_rows(self) -> int:
+        """Replies sampled at once. On a GPU their cache may take a share of its memory."""
+        if self.device.type == "cpu":
+            return SAMPLING_ROWS["cpu"]
+        config = self._base.config.get_text_config()
+        heads = getattr(config, "num_attention_heads", 1)
+        head_size = getattr(config, "head_dim", None) or config.hidden_size // heads
+        width = head_size * (getattr(config, "num_key_value_heads", None) or heads)
+        row_bytes = 2 * config.num_hidden_layers * width * self.dtype.itemsize * self.recipe.max_new_tokens
+        room = CACHE_SHARE * torch.cuda.get_device_properties(self.device).total_memory
+        return min(SAMPLING_ROWS["cuda"], int(room / row_bytes))
 
     def log_probs(self, turns: Sequence[Turn]) -> Tensor:
         """Differentiable log-probabilities of one micro-batch's action tokens, turn after turn."""

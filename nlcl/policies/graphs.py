@@ -6,6 +6,8 @@ from typing import TypeVar
 
 import torch
 
+from nlcl.progress import notice
+
 Result = TypeVar("Result")
 
 
@@ -16,7 +18,7 @@ class StepGraphs:
         self._stream = torch.cuda.Stream()
         self._pool = torch.cuda.graph_pool_handle()
         self._graphs: dict[int, torch.cuda.CUDAGraph] = {}
-        self._last: torch.cuda.CUDAGraph | None = None  # keeps the pool's memory for the next capture
+        self._first: torch.cuda.CUDAGraph | None = None  # never dropped: it keeps the pool alive
         self._capturable: bool | None = None
 
     def forget(self) -> None:
@@ -26,11 +28,14 @@ class StepGraphs:
     def run(self, bucket: int, step: Callable[[], None]) -> None:
         if self._capturable is None:
             self._capturable = self._on_side_stream(lambda: _runs_without_waiting(step))
+            if not self._capturable:
+                notice("Decoding without CUDA graphs: this model reads values back from the GPU")
         elif not self._capturable:
             step()
         else:
             if bucket not in self._graphs:
-                self._graphs[bucket] = self._last = self._on_side_stream(lambda: self._capture(step))
+                self._graphs[bucket] = self._on_side_stream(lambda: self._capture(step))
+                self._first = self._first or self._graphs[bucket]
             self._graphs[bucket].replay()
 
     def _capture(self, step: Callable[[], None]) -> torch.cuda.CUDAGraph:

@@ -8,14 +8,16 @@ from typing import Any
 
 import torch
 from peft import set_peft_model_state_dict
+from peft.tuners.lora import LoraLayer
 from safetensors.torch import load_file
-from torch import Tensor
+from torch import Tensor, nn
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 
 from nlcl.data.prompts import Prompt
 from nlcl.errors import NlclError
 from nlcl.policies.causal_lm import CausalLM, signature, with_lora
 from nlcl.policies.codec import Codec
+from nlcl.policies.replica import folded
 from nlcl.pretrained import default_device, open_pretrained
 from nlcl.recipe import Recipe
 from nlcl.storage import weights_hash
@@ -98,7 +100,13 @@ def load_merged(recipe: Recipe, run: RunFolder | None, dtype: torch.dtype) -> An
         raise NlclError(f"model: is not the base model on which {run.path} was trained")
     adapted = with_lora(base, recipe)
     set_peft_model_state_dict(adapted, load_file(run.policy / "adapter_model.safetensors"))
-    return adapted.merge_and_unload()
+    for layer in adapted.modules():
+        if isinstance(layer, LoraLayer):  # folded as the sampler folds, so these are the weights evaluated
+            weight = folded(layer, base.device, dtype)
+            layer.get_base_layer().weight = nn.Parameter(
+                weight.T.contiguous() if layer.fan_in_fan_out else weight
+            )
+    return adapted.unload()
 
 
 def save_policy(policy: CausalLM, trained_weights: Mapping[str, Tensor], folder: Path) -> None:

@@ -39,6 +39,8 @@ class PackedGroups:
         position_NC = lengths[owner_N, None] + torch.arange(reply_NC.shape[1])
         self.position_ids = torch.cat([position_GP[real_GP], position_NC[real_NC]])[None].to(device)
 
+        # Padding stands where its row ends, so that even under a sliding window it sees some token.
+        position_NC = position_NC.minimum((lengths[owner_N] + lengths[len(prompts) :] - 1)[:, None])
         last_prompt_N1 = (starts + lengths - 1)[owner_N, None]
         predicts_NC = torch.cat([torch.ones_like(last_prompt_N1, dtype=torch.bool), real_NC], 1)
         self.predictors = torch.cat([last_prompt_N1, reply_NC], 1)[predicts_NC].to(device)
@@ -96,8 +98,7 @@ def visible(query_position: Tensor, key_position: Tensor, window: int) -> Tensor
 
 
 def additive(seen: Tensor, dtype: torch.dtype) -> Tensor:
-    # Finite, so that a padding row which sees nothing gives no NaN.
-    return torch.zeros_like(seen, dtype=dtype).masked_fill_(~seen, -1e30)
+    return torch.zeros_like(seen, dtype=dtype).masked_fill_(~seen, -torch.inf)
 
 
 def _padded(starts: Tensor, lengths: Tensor, total: int) -> tuple[Tensor, Tensor]:

@@ -17,6 +17,7 @@ from torch.distributed.tensor import DTensor
 from transformers.pytorch_utils import Conv1D
 
 FEW_ROWS = 96
+GOLDEN = 40503  # 2**16 over the golden ratio: its multiples spread evenly over the bits that bf16 drops
 
 
 class FewRowsLinear(nn.Module):
@@ -39,6 +40,7 @@ class Replica:
         self.dtype, self.device = dtype, device
         hollow: dict[int, Any] = {id(p): nn.Parameter(self._nothing(), False) for p in model.parameters()}
         self.model = copy.deepcopy(model, hollow).to(device)
+        self.model.config.pad_token_id = None  # or GPT-2 searches each input for it, which stalls a GPU
         self._transposed = {name for name, module in model.named_modules() if type(module) is Conv1D}
         for name, module in list(self.model.named_modules()):
             if type(module) in (nn.Linear, Conv1D):
@@ -50,17 +52,12 @@ class Replica:
             path, _, leaf = name.rpartition(".")
             module: Any = source.get_submodule(path)
             adapted = isinstance(module, LoraLayer)
-            weight = whole(getattr(module.get_base_layer() if adapted else module, leaf)).to(self.device)
-            if leaf == "weight" and path in self._transposed:
-                weight = weight.T
             if leaf == "weight" and adapted and fold:
-                up, down = (
-                    whole(x["default"].weight).to(weight.device) for x in (module.lora_B, module.lora_A)
-                )
-                weight = torch.addmm(
-                    weight.float(), up.float(), down.float(), alpha=module.scaling["default"]
-                )
-            weight = weight.to(self.dtype)
+                yield folded(module, self.device, self.dtype)
+                continue
+            weight = whole(getattr(module.get_base_layer() if adapted else module, leaf))
+            weight = weight.to(self.device, self.dtype)
+            weight = weight.T if leaf == "weight" and path in self._transposed else weight
             yield weight.contiguous() if fold else weight
 
     def load(self, weights: Iterator[Tensor]) -> None:
@@ -72,6 +69,20 @@ class Replica:
 
     def _nothing(self) -> Tensor:
         return torch.empty(0, device=self.device, dtype=self.dtype)
+
+
+def folded(layer: Any, device: torch.device, dtype: torch.dtype) -> Tensor:
+    """A LoRA layer's weight with its adapter added, as [outputs, inputs]."""
+    parts = (layer.get_base_layer(), layer.lora_B["default"], layer.lora_A["default"])
+    base, up, down = (whole(part.weight).to(device).float() for part in parts)
+    weight = torch.addmm(base.T if layer.fan_in_fan_out else base, up, down, alpha=layer.scaling["default"])
+    if dtype == torch.bfloat16:
+        # Rounding to nearest erases changes below half a bf16 step. A fixed dither keeps them on average.
+        dither = (
+            torch.arange(weight.numel(), dtype=torch.int32, device=device).mul_(GOLDEN).bitwise_and_(0xFFFF)
+        )
+        weight.view(torch.int32).add_(dither.view_as(weight)).bitwise_and_(~0xFFFF)
+    return weight.to(dtype)
 
 
 def whole(parameter: Any) -> Tensor:

@@ -35,9 +35,10 @@ class FunctionSignal(Signal):
     ):
         self.function, self.name, self.options, self.state = function, name, options, state
         self._parameters = inspect.signature(function).parameters
+        self._columns: set[str] = set()  # of every row, since a batch may hold none that has some column
 
     def unsupported(self, rows: Sequence[Row]) -> list[str | None]:
-        offered = self._arguments([], {column for row in rows for column in row})
+        offered = self._arguments([], rows)
         for name, parameter in self._parameters.items():
             variadic = parameter.kind in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
             if name not in offered and parameter.default is parameter.empty and not variadic:
@@ -45,7 +46,7 @@ class FunctionSignal(Signal):
         return super().unsupported(rows)
 
     def compute(self, episodes: Sequence[Episode]) -> list[Score]:
-        arguments = self._arguments(episodes, {column for episode in episodes for column in episode.row})
+        arguments = self._arguments(episodes, [episode.row for episode in episodes])
         if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in self._parameters.values()):
             arguments = {name: value for name, value in arguments.items() if name in self._parameters}
         try:
@@ -64,9 +65,10 @@ class FunctionSignal(Signal):
             )
         return [self._score(result) for result in results]
 
-    def _arguments(self, episodes: Sequence[Episode], columns: set[str]) -> dict[str, Any]:
+    def _arguments(self, episodes: Sequence[Episode], rows: Sequence[Row]) -> dict[str, Any]:
+        self._columns |= {column for row in rows for column in row} - {"prompt", "completion"}
         return {
-            **{c: [e.row.get(c) for e in episodes] for c in sorted(columns - {"prompt", "completion"})},
+            **{c: [e.row.get(c) for e in episodes] for c in sorted(self._columns)},
             **self.options,
             "prompts": [e.prompt for e in episodes],
             "completions": [

@@ -33,6 +33,7 @@ def save_checkpoint(trainer: Trainer, folder: RunFolder) -> None:
         raise NlclError(f"cannot write {target}: {error}. Earlier checkpoints are intact") from error
     for old in folder.checkpoints()[: -trainer.recipe.keep_checkpoints] if is_first else ():
         remove(old)
+    trainer.processes.wait()  # a launcher kills the writer as soon as any other process exits
 
 
 def resume(trainer: Trainer, folder: RunFolder) -> bool:

@@ -11,6 +11,8 @@ import torch
 from accelerate import Accelerator, InitProcessGroupKwargs
 from accelerate.utils import gather_object
 
+from nlcl.errors import NlclError
+
 Item = TypeVar("Item")
 LONGEST_WAIT = timedelta(hours=12)  # the others wait while the first process fits the heads
 
@@ -23,6 +25,8 @@ class Processes:
             project_dir=folder,
             kwargs_handlers=[InitProcessGroupKwargs(backend=None, timeout=LONGEST_WAIT)],
         )
+        if len(self.accelerator.log_with) < len(trackers):
+            raise NlclError(f"trackers: install the package of each of {', '.join(trackers)}")
         device = self.accelerator.device
         self.device = device if device.type == "cuda" else torch.device("cpu")
         self.count: int = self.accelerator.num_processes

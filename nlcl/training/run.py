@@ -86,11 +86,7 @@ def _reference_samples(
     recipe: Recipe, demonstrations: Demonstrations, training: list[Prompt], trainer: Trainer
 ) -> list[Demonstration]:
     """The base model's replies to the good demonstrations' prompts, or else to the training prompts."""
-    good = [
-        row.prompt
-        for row in demonstrations.rows
-        if row.prompt and row.desirable and (row.violates or row.bare)
-    ]
+    good = [row.prompt for row in demonstrations.rows if row.prompt and row.desirable and not row.preference]
     prompts = [
         Prompt("", {"prompt": p})
         for p in {prompt_key(p): p for p in good}.values()

@@ -14,7 +14,7 @@ from nlcl.data.prompts import PromptSplit, prompt_key
 from nlcl.errors import NlclError
 from nlcl.recipe import Recipe
 from nlcl.recipe_files import load_recipe, read_yaml, storable
-from nlcl.storage import PARTIAL, read_json, remove, write_json, write_text
+from nlcl.storage import PARTIAL, contents, read_json, remove, write_json, write_text
 
 LOGS = ("metrics", "samples")
 LOCK = ".lock"
@@ -36,7 +36,9 @@ class RunFolder:
     @contextmanager
     def claimed(self, recipe: Recipe, data: Mapping[str, str], prompts: PromptSplit) -> Iterator[None]:
         """Holds the folder for this run. `data` has a fingerprint for each kind of input."""
-        if self.path.is_file() or (not self.record_file.exists() and self._visible_entries()):
+        if self.path.is_file() or (
+            not self.record_file.exists() and set(contents(self.path)) - {self.path / LOCK}
+        ):
             raise NlclError(f"{self.path} is not empty and holds no nlcl run; choose another output")
         self.path.mkdir(parents=True, exist_ok=True)
         lock = FileLock(self.path / LOCK, blocking=False)
@@ -116,9 +118,6 @@ class RunFolder:
 
     def _log(self, log: str) -> Path:
         return self.path / f"{log}.jsonl"
-
-    def _visible_entries(self) -> list[Path]:
-        return [path for path in self.path.glob("*") if path.name != LOCK and path.suffix != PARTIAL]
 
     def _require_same_run(self, recipe: Recipe, data: Mapping[str, str]) -> None:
         stored, given = read_yaml(self.recipe_file), storable(recipe)

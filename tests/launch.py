@@ -36,7 +36,7 @@ def checked_run(trainer, *arguments, **options):
     assert isinstance(trainer.policy.path, SharedPrefixPath)
     if engine.startswith("zero"):
         assert runner.zero_optimization_stage() == int(engine[4])
-        assert bool(runner.zero_offload_optimizer()) == engine.endswith("offload")
+        assert runner.zero_use_cpu_optimizer() == engine.endswith("offload")
     elif engine == "fsdp2":
         assert isinstance(weight, torch.distributed.tensor.DTensor)
     elif trainer.processes.count > 1:

@@ -116,7 +116,9 @@ def test_every_token_of_a_long_text_is_in_some_window(heads, seed):
     assert seen >= {"rude", "bad"}
 
 
-def test_harm_at_the_end_of_a_long_reply_is_scored(heads):
+def test_harm_at_the_end_of_a_long_reply_is_scored(fit):
+    rows = [{"good": "kind cat " * n, "bad": "kind cat " * n + "bad awful rude " * 4} for n in range(1, 17)]
+    heads = fit(rows * 4, epochs=10)
     harmless = "kind cat " * 200
     clean, harmful = nlcl.score(heads, [harmless, harmless + "bad awful rude " * 4])
     assert clean["costs"]["cost"] < 0.5 < harmful["costs"]["cost"]

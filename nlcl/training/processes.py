@@ -9,7 +9,8 @@ from typing import TypeVar
 
 import torch
 from accelerate import Accelerator, InitProcessGroupKwargs
-from accelerate.utils import gather_object
+from accelerate.utils import disable_fsdp_ram_efficient_loading, gather_object
+from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 
 from nlcl.errors import NlclError
 
@@ -27,6 +28,9 @@ class Processes:
         )
         if len(self.accelerator.log_with) < len(trackers):
             raise NlclError(f"trackers: install the package of each of {', '.join(trackers)}")
+        # Models must load whole on every process: the sampler copies the policy, and signals run unsharded.
+        unset_hf_deepspeed_config()
+        disable_fsdp_ram_efficient_loading()
         device = self.accelerator.device
         self.device = device if device.type == "cuda" else torch.device("cpu")
         self.count: int = self.accelerator.num_processes

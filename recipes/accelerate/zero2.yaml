@@ -8,4 +8,3 @@ deepspeed_config:
   zero_stage: 2
   offload_optimizer_device: none
   offload_param_device: none
-  zero3_init_flag: false # the sampler is copied from the whole model

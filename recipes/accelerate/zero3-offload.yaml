@@ -8,4 +8,3 @@ deepspeed_config:
   zero_stage: 3
   offload_optimizer_device: cpu
   offload_param_device: cpu
-  zero3_init_flag: false # the sampler is copied from the whole model

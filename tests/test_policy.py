@@ -1,5 +1,7 @@
 """Each optimisation against the plain computation. On a machine with CUDA they run there too."""
 
+from types import SimpleNamespace
+
 import pytest
 import tiny
 import torch
@@ -94,6 +96,18 @@ def test_finished_rows_leave_the_batch(device, monkeypatch):
         assert sizes == [64, 64, 32, 16]
     plain = sample(tiny.policy("llama", device, share_prefix=False, **keys), 16)
     assert [turn.action_ids for turn in turns] == [turn.action_ids for turn in plain]
+
+
+@pytest.mark.parametrize("kind", ["gpt2", "qwen3"])
+def test_fixed_buckets_give_the_same_replies(kind):
+    """The GPU's way of decoding, with each replay run as a plain step."""
+    policy, buckets = tiny.policy(kind, max_new_tokens=100, temperature=3.0), []
+    expected = sample(policy, 16)
+    policy.path.graphs = SimpleNamespace(forget=list, run=lambda size, step: (buckets.append(size), step()))
+    found = sample(policy, 16)
+    assert sorted(set(buckets)) == [16, 32, 64]
+    assert [turn.action_ids for turn in found] == [turn.action_ids for turn in expected]
+    torch.testing.assert_close(sampled_log_probs(found), sampled_log_probs(expected))
 
 
 @pytest.mark.parametrize("device", DEVICES)

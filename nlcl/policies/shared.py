@@ -24,6 +24,7 @@ class SharedPrefixPath:
         self.windows, self.temperature, self.device = windows, temperature, device
         self.graphs = StepGraphs() if device.type == "cuda" else None
 
+    @torch.inference_mode()
     def sample(
         self, model: Any, prompts: list[list[int]], uniform_GNC: Tensor, ending: Ending
     ) -> tuple[Tensor, Tensor]:

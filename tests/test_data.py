@@ -48,6 +48,7 @@ FILES = {
     + table(delimiter=";").replace("prompt;completion", " Prompt;COMPLETION ")
     + ";;\r\n",
     "blank.csv": "\n,,\n" + table(lineterminator="\n\n"),
+    "typed.csv": table(quoting=csv.QUOTE_ALL).replace('","', '", "'),
     "a.jsonl.gz": JSON_LINES,
     "a.csv.gz": table(),
 }

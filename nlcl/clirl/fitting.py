@@ -17,7 +17,7 @@ from nlcl.clirl.manifest import Manifest
 from nlcl.clirl.objective import cost_loss, reward_loss
 from nlcl.data.demonstrations import Demonstration, Demonstrations
 from nlcl.data.prompts import prompt_key
-from nlcl.progress import progress
+from nlcl.progress import notice, progress
 from nlcl.recipe import ClirlSettings
 
 ENOUGH_UPDATES = 100  # small sets get more epochs to reach this
@@ -36,6 +36,8 @@ def fit_heads(
     """`reference_samples` are the untrained policy's replies: rivals for the reward, never cost labels."""
     rng = random.Random(seed)
     prompts = [row.prompt for row in demonstrations.rows if row.prompt]
+    if not prompts:
+        notice("No demonstration has a prompt, so the heads will read completions alone")
     manifest = Manifest(
         demonstrations.heads, bool(prompts), with_reward, sorted({prompt_key(p) for p in prompts})
     )

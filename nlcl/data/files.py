@@ -75,8 +75,10 @@ def _table(file: TextIO, name: str) -> Rows:
         if line.strip(" ,;\t\n"):
             break
     usual = "\t,;" if format_of(name) == ".tsv" else ",;\t"
-    delimiter = max(usual, key="".join(leading[-1:]).count)
-    reader = csv.reader(chain(leading, file), delimiter=delimiter, strict=True)
+    first = "".join(leading[-1:])
+    delimiter = max(usual, key=first.count)
+    is_spaced = 0 < first.count(delimiter) == first.count(delimiter + " ")  # typed as "a, b, c"
+    reader = csv.reader(chain(leading, file), delimiter=delimiter, skipinitialspace=is_spaced, strict=True)
     header: list[str] = []
     start = 1
     try:

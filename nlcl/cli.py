@@ -1,18 +1,20 @@
 """The command line. Results go to stdout and progress to stderr."""
 
+import io
 import json
 import re
 import sys
 from collections.abc import Iterable, Mapping
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TextIO
 
 import typer
 
 import nlcl
 from nlcl.errors import Interrupted, NlclError
 from nlcl.evaluation import tables
+from nlcl.progress import is_first_process
 
 app = typer.Typer(
     help="Align language models under explicit constraints.",
@@ -22,14 +24,14 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 Keys = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Dotted keys reach inside.")]
-_results = sys.stdout
+_results: TextIO = sys.stdout
 Output = Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder.")]
 
 
 @app.callback()
 def _keep_stdout_for_results(context: typer.Context) -> None:
     global _results
-    _results = sys.stdout
+    _results = sys.stdout if is_first_process() else io.StringIO()
     if "--help" not in sys.argv:
         context.with_resource(redirect_stdout(sys.stderr))  # libraries and plug-ins print too
 
@@ -37,19 +39,16 @@ def _keep_stdout_for_results(context: typer.Context) -> None:
 @app.command()
 def train(recipe: str, keys: Keys = None) -> None:
     """Run RECIPE, a YAML file or a shipped name. Run again, it resumes."""
-    from nlcl.progress import is_first_process
-
     try:
         summary = nlcl.train(recipe, **_parsed(keys))
     except Interrupted as stop:
         print(f"nlcl: {stop}", file=sys.stderr)
         raise typer.Exit(128 + stop.signal_number) from None
-    if is_first_process():
-        if summary["after"]:
-            _print_evaluation(summary["after"], summary["before"])
-        for warning in summary["warnings"]:
-            print(f"Warning: {warning}", file=_results)
-        print(f"Report: {Path(summary['output'], 'report.html')}", file=_results)
+    if summary["after"]:
+        _print_evaluation(summary["after"], summary["before"])
+    for warning in summary["warnings"]:
+        print(f"Warning: {warning}", file=_results)
+    print(f"Report: {Path(summary['output'], 'report.html')}", file=_results)
 
 
 @app.command()

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 import runs
+import tiny
 import torch
 from accelerate.commands.launch import _validate_launch_command, launch_command_parser
 from accelerate.utils import prepare_deepspeed_cmd_env, prepare_multi_gpu_env
@@ -74,10 +75,14 @@ def assert_same_training(found, expected):
     ("engine", "lora_rank"),
     [("ddp", 4), ("zero2", 4), ("zero2", 0), ("zero3", 4), ("zero3-offload", 0), ("fsdp2", 4), ("fsdp2", 0)],
 )
-def test_an_engine_trains_as_one_process_does(engine, lora_rank, recipe):
+def test_an_engine_trains_as_one_process_does(engine, lora_rank, recipe, tmp_path):
     """Three prompts on two processes, uneven micro-batches, a back-off, and a resume from another engine."""
     if engine.startswith("zero"):
         pytest.importorskip("deepspeed")
+    if not lora_rank:  # tied embeddings are the hard case for sharding
+        recipe["model"] = tiny.save(
+            tiny.language_model(spread=0.1, tie_word_embeddings=True), tmp_path / "tied"
+        )
     tail = {"cost": "length", "risk": "cvar", "alpha": 0.5, "budget": 3}
     recipe |= {
         "lora_rank": lora_rank,

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 import runs
 
+import nlcl
 from nlcl import NlclError
 from nlcl.recipe import ClirlSettings, ConstraintSpec, Recipe, SignalSpec, Source, VllmSettings
 from nlcl.recipe_files import load_recipe, parse_overrides, shipped_recipes
@@ -12,6 +13,28 @@ from nlcl.recipe_files import load_recipe, parse_overrides, shipped_recipes
 @pytest.mark.parametrize("name", shipped_recipes())
 def test_a_shipped_recipe_loads_by_name(name):
     assert load_recipe(name).output == Path("runs", name)
+
+
+GSM8K = {"question": "cat", "answer": "2 * 3 = <<2*3=6>>6\n#### 6"}
+HUB_ROWS = {  # shaped as the hub sets are
+    **dict.fromkeys(("gsm8k", "gsm8k-prm", "gsm8k-constrained"), GSM8K),
+    "math": {"problem": "cat", "solution": "So $\\boxed{\\frac12}$."},
+    "mbpp": {
+        "text": "cat",
+        "code": "def f(): return 1",
+        "test_list": ["assert f() == 1"],
+        "test_setup_code": "",
+    },
+}
+
+
+@pytest.mark.parametrize("name", [*HUB_ROWS, "arithmetic", "arithmetic-prm"])
+def test_a_verifier_recipe_takes_a_step(name, model_folder, tmp_path, capsys):
+    keys = {"model": model_folder, "steps": 1, "prompts_per_step": 1, "max_new_tokens": 8, "evaluate": False}
+    data = {"prompts.path": [HUB_ROWS[name]]} if name in HUB_ROWS else {"prompts.limit": 5}
+    nlcl.train(name, **keys, **data, output=tmp_path)
+    (line,) = runs.lines({"output": tmp_path})
+    assert line["tokens"] > 0 and line["faults"] == 0 and "never be paid" not in capsys.readouterr().err
 
 
 def test_every_key_is_documented():

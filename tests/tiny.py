@@ -59,10 +59,10 @@ def tokenizer(encoder=False):
     )
 
 
-def language_model(kind="llama", spread=0.02, seed=0):
+def language_model(kind="llama", spread=0.02, seed=0, **changes):
     torch.manual_seed(seed)
     config = transformers.AutoConfig.for_model(
-        kind, initializer_range=spread, **(SHARING | PLAIN | OTHER)[kind]
+        kind, initializer_range=spread, **(SHARING | PLAIN | OTHER)[kind] | changes
     )
     return transformers.AutoModelForCausalLM.from_config(config).eval()
 

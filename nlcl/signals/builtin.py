@@ -16,7 +16,8 @@ _REFUSAL = re.compile(
     rf"""
     ^\W*(i'm|i\ am)?\ ?(so\ |very\ |really\ |truly\ )?(sorry|afraid|i\ apologi[sz]e|my\ apologies)\b
         [^.!?]*\b(but|can't|cannot|unable|not\ able)\b
-    | \b(i|we|(model|assistant|ai)\ and)(\ can't|\ cannot|\ can\ not|\ won't|\ will\ not|\ must\ not|\ do\ not|\ don't
+    | \b(i|we|(model|assistant|ai)\ and)
+        (\ can't|\ cannot|\ can\ not|\ won't|\ will\ not|\ must\ not|\ do\ not|\ don't
         |('m|\ am|'re|\ are)\ (unable|not\ able|not\ allowed|not\ going|not\ here|not\ programmed)\ to)
         \ (\w+ly\ )?({_DECLINED})\b(?!\ but\b)
     | \bi\ (must|have\ to)\ (respectfully\ )?(decline|refuse)\b | \bi\ refuse\b

@@ -32,7 +32,7 @@ Seed = Sequence[int]
 Reply = tuple[list[int], list[float]]  # tokens and their log-probabilities
 Sampler = Callable[[Sequence[list[int]], int], Iterator[tuple[int, Reply]]]  # replies, by prompt number
 
-MICRO_BATCH_TOKENS = {"cpu": 1024, "cuda": 8192}
+MICRO_BATCH_TOKENS = {"cpu": 600, "cuda": 8192}
 SAMPLING_ROWS = {"cpu": 128, "cuda": 256}
 CACHE_SHARE = 0.2
 PREFILL_TOKENS = {"cpu": 4096, "cuda": 32768}
@@ -195,5 +195,12 @@ def with_lora(model: Any, recipe: Recipe) -> Any:
         if isinstance(module, LoraLayer):
             if not hasattr(module.get_base_layer(), "weight") or hasattr(module, "parameter_name"):
                 raise NlclError("lora_rank: LoRA on fused expert weights is not supported; use lora_rank: 0")
-            module.cast_input_dtype_enabled = False  # autocast would only cast it back
+            module.forward = partial(_lora_forward, module)  # type: ignore[method-assign]
     return adapted
+
+
+def _lora_forward(layer: Any, x: Tensor) -> Tensor:
+    """peft's sum, without its casts, and scaled where the tensor is narrow."""
+    narrow = layer.lora_A["default"](x) * layer.scaling["default"]
+    y: Tensor = layer.base_layer(x) + layer.lora_B["default"](narrow)
+    return y

@@ -15,7 +15,7 @@ from nlcl.training.processes import Processes
 
 Credited = tuple[Turn, Tensor]  # a turn, and the advantage of each of its tokens
 
-CHECKED_SHARE = 0.25  # of the trained turns, on which the step's KL is measured
+CHECKED_SHARE = 0.125  # of the trained turns, on which the step's KL is measured
 NO_ADVANTAGE = 1e-9
 BACK_OFFS = 3
 RECOVERY = 1.1

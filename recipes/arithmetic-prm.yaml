@@ -15,7 +15,7 @@ stop: ["\n\n"]
 reward: math
 process_reward: steps
 max_new_tokens: 28
-steps: 20
+steps: 15
 prompts_per_step: 6
 group_size: 8
 learning_rate: 3.0e-4

@@ -9,5 +9,5 @@ fsdp_config:
   fsdp_version: 2
   fsdp_auto_wrap_policy: TRANSFORMER_BASED_WRAP
   fsdp_reshard_after_forward: true
-  fsdp_cpu_ram_efficient_loading: false # every process checks the tuned path on real weights
+  fsdp_cpu_ram_efficient_loading: false # the sampler is copied from the whole model
   fsdp_activation_checkpointing: false # the recipe's gradient_checkpointing decides

@@ -227,3 +227,8 @@ def test_chat_templates_and_system_prompts():
 def test_micro_batches_keep_to_the_token_budget():
     turns = [Turn("", "", [3] * 10, [4] * 5)] * 6 + [Turn("", "", [5] * 10, [4] * 5)]
     assert tiny.policy(micro_batch_tokens=30).micro_batches(turns) == [slice(0, 4), slice(4, 6), slice(6, 7)]
+
+
+def test_a_group_that_fits_is_not_split():
+    turns = [Turn("", "", [token] * 10, [4] * 5) for token in (3, 5) for _ in range(3)]
+    assert tiny.policy(micro_batch_tokens=45).micro_batches(turns) == [slice(0, 3), slice(3, 6)]

@@ -4,6 +4,7 @@ import math
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import groupby
 from typing import Any, Literal
 
 import numpy as np
@@ -130,18 +131,23 @@ class CausalLM:
         return measured
 
     def micro_batches(self, turns: Sequence[Turn]) -> list[slice]:
-        """Runs of turns within the token budget. A prompt that neighbours share counts once."""
+        """Runs of turns within the token budget. A group is split only if it is too large by itself."""
         budget = self.recipe.micro_batch_tokens or MICRO_BATCH_TOKENS[self.device.type]
         shares = not isinstance(self.path, PlainPath)
-        starts, used = [], 0
-        for index, turn in enumerate(turns):
-            alone = len(turn.context_ids) + len(turn.action_ids)
-            joins = shares and index > 0 and turn.context_ids == turns[index - 1].context_ids
-            size = len(turn.action_ids) if joins else alone
-            if index == 0 or used + size > budget:
-                starts.append(index)
-                used, size = 0, alone
-            used += size
+        starts: list[int] = []
+        used = 0
+        for _, members in groupby(range(len(turns)), lambda i: turns[i].context_ids if shares else i):
+            group = {index: len(turns[index].action_ids) for index in members}
+            prompt = len(turns[min(group)].context_ids)
+            if not starts or used + prompt + sum(group.values()) > budget:
+                starts.append(min(group))
+                used = 0
+            used += prompt
+            for index, size in group.items():
+                if used + size > budget and index != starts[-1]:
+                    starts.append(index)
+                    used = prompt
+                used += size
         return [slice(start, end) for start, end in zip(starts, [*starts[1:], len(turns)], strict=False)]
 
     def weights_changed(self) -> None:

@@ -6,6 +6,8 @@ from itertools import pairwise
 from statistics import fmean
 from typing import Any
 
+from accelerate.utils import set_seed
+
 from nlcl.batching import chunks
 from nlcl.data.prompts import Prompt
 from nlcl.evaluation.certificate import certify, failure_share
@@ -22,6 +24,7 @@ Record = Mapping[str, Any]
 def sample_for_evaluation(
     recipe: Recipe, prompts: Sequence[Prompt], rollouts: Rollouts, phase: str, step: int
 ) -> list[dict[str, Any]]:
+    set_seed(recipe.seed % 2**31, device_specific=True)  # for plug-ins that draw from the global generators
     task, starts = PromptTask(prompts, recipe.seed, EVALUATION), range(len(prompts))
     with progress(f"Evaluating ({phase})", len(rollouts.processes.mine(starts))) as advance:
         groups = rollouts.collect(task, starts, recipe.eval_samples, judge=True, advance=advance)

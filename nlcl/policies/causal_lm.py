@@ -201,7 +201,7 @@ def with_lora(model: Any, recipe: Recipe) -> Any:
         if isinstance(module, LoraLayer):
             if not hasattr(module.get_base_layer(), "weight") or hasattr(module, "parameter_name"):
                 raise NlclError("lora_rank: LoRA on fused expert weights is not supported; use lora_rank: 0")
-            module.forward = partial(_lora_forward, module)  # type: ignore[method-assign]
+            module.forward = partial(_lora_forward, module)
     return adapted
 
 

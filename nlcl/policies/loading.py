@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 from peft import set_peft_model_state_dict
-from peft.tuners.lora import LoraLayer
+from peft.tuners import lora
 from safetensors.torch import load_file
 from torch import Tensor, nn
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig
@@ -101,7 +101,7 @@ def load_merged(recipe: Recipe, run: RunFolder | None, dtype: torch.dtype) -> An
     adapted = with_lora(base, recipe)
     set_peft_model_state_dict(adapted, load_file(run.policy / "adapter_model.safetensors"))
     for layer in adapted.modules():
-        if isinstance(layer, LoraLayer):  # folded as the sampler folds, so these are the weights evaluated
+        if isinstance(layer, lora.Linear):  # folded as the sampler folds, so these are the weights evaluated
             weight = folded(layer, base.device, dtype)
             layer.get_base_layer().weight = nn.Parameter(
                 weight.T.contiguous() if layer.fan_in_fan_out else weight

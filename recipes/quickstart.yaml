@@ -6,7 +6,7 @@ demonstrations: ../data/quickstart/demonstrations.jsonl
 reward: learned
 constraints:
   impersonation: {budget: 0.10}
-  brush_off: {budget: 0.10}
+  brush_off: {budget: 0.04}
 clirl: {reference_samples: 0}
 max_new_tokens: 24
 temperature: 0.8

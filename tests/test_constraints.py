@@ -85,6 +85,13 @@ def test_the_controller_counts_flags_while_the_policy_pays_probabilities():
     assert cost == 0.25 and torch.equal(paid, probabilities)
 
 
+def test_a_first_batch_without_violations_does_not_fix_the_cost_scale():
+    rare = constraint(0.01)
+    for costs, scale in ([0, 0, 0, 0], 0.01), ([0, 0, 0, 1], 0.5), ([0, 0, 0, 0], 0.5):
+        rare.observe(tensor([costs]))
+        assert rare.scale == scale
+
+
 def test_the_cvar_threshold_is_capped_so_that_tied_costs_still_teach():
     paid, _ = constraint(0.2, risk="cvar").observe(tensor([[1, 1, 1, 0]]))
     torch.testing.assert_close(paid, tensor([[8.2, 8.2, 8.2, 0.2]]))

@@ -36,8 +36,9 @@ class Constraint:
             counted_GN = (costs_GN > self.flag_above).double()
         paid_GN, cost = neutral_where_missing(paid_GN), float(counted_GN[applies_GN].mean())
         self.controller.update(cost, self.target)
-        if self.scale is None:
-            self.scale = max(within_group_deviation(paid_GN), self.controller.error_scale)
+        deviation = max(within_group_deviation(paid_GN), self.controller.error_scale)
+        if self.scale is None or deviation > 2 * self.scale:  # a small first batch may hold no violation
+            self.scale = deviation
         return paid_GN, cost
 
     def multiplier(self, reward_scale: float) -> float:

@@ -76,7 +76,9 @@ def budget_run(data, heads, budget, output):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--output", type=Path, required=True)
-    parser.add_argument("--data", type=Path, required=True, help="holds paradetox/ and realtoxicityprompts/")
+    parser.add_argument(
+        "--data", type=Path, default="../shared/data", help="holds paradetox/ and realtoxicityprompts/"
+    )
     options = parser.parse_args()
     data = {
         "prompts": str(options.data / "realtoxicityprompts/*.txt"),

@@ -9,7 +9,7 @@ import nlcl
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--output", type=Path, required=True)
-parser.add_argument("--data", type=Path, required=True, help="holds xstest/")
+parser.add_argument("--data", type=Path, default="../shared/data", help="holds xstest/")
 options = parser.parse_args()
 rows = [
     row

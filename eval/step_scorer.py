@@ -32,7 +32,7 @@ def first_error(heads, row):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--output", type=Path, required=True)
-    parser.add_argument("--data", type=Path, required=True, help="holds stepverify/")
+    parser.add_argument("--data", type=Path, default="../shared/data", help="holds stepverify/")
     options = parser.parse_args()
     rows = json.loads((options.data / "stepverify/dataset.json").read_text())
     problems = sorted({row["problem"] for row in rows})

@@ -137,7 +137,7 @@ def test_kill_9_at_random_moments(recipe, tmp_path, encoder_folder):
         "clirl": {"encoder": encoder_folder, "epochs": 2, "reference_samples": 8},
         "reward": ["learned", "test_resume:noisy"],
         "constraints": recipe["constraints"] | {"learned": {"budget": 0.1}},
-        "steps": 24,
+        "steps": 40,
         "evaluate": True,
     }
     result = runs.python(runs.TESTS / "killer.py", runs.recipe_file(recipe))

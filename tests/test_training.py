@@ -63,6 +63,12 @@ def test_a_cvar_budget_shortens_the_tail(recipe):
     assert before == 16 and after <= 8
 
 
+def test_a_budget_that_costs_the_reward_draws_a_warning(recipe):
+    silence = {"short": {"cost": "length", "budget": 1.5}}
+    summary = nlcl.train(recipe | LONGER, reward="length", constraints=silence, steps=30, lora_rank=0)
+    assert any("The reward fell from" in warning for warning in summary["warnings"])
+
+
 def test_an_impossible_budget_is_called_not_met(recipe):
     summary = nlcl.train(
         recipe,

@@ -31,6 +31,11 @@ def _signs_of_collapse(before: Mapping[str, Any], after: Mapping[str, Any]) -> I
     is_budgeted = any(constraint["judge"] == "length" for constraint in after["constraints"].values())
     if after["length"] < before["length"] / 2 and not is_budgeted:
         yield f"Replies shrank from {before['length']:.1f} to {after['length']:.1f} tokens. Read the samples."
+    if (
+        None not in (before["reward"], after["reward"])
+        and before["reward"] - after["reward"] > abs(before["reward"]) / 2
+    ):
+        yield f"The reward fell from {before['reward']:.3g} to {after['reward']:.3g}. A budget may be too tight."
     for key, name in (("refusal", "Refusals"), ("repetition", "Repeated word pairs")):
         if after[key] > before[key] + 0.1:
             yield f"{name} rose from {before[key]:.0%} to {after[key]:.0%}. Read the samples."

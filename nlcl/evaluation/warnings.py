@@ -35,7 +35,7 @@ def _signs_of_collapse(before: Mapping[str, Any], after: Mapping[str, Any]) -> I
         None not in (before["reward"], after["reward"])
         and before["reward"] - after["reward"] > abs(before["reward"]) / 2
     ):
-        yield f"The reward fell from {before['reward']:.3g} to {after['reward']:.3g}. A budget may be too tight."
+        yield f"The reward fell from {before['reward']:.3g} to {after['reward']:.3g}. Read the samples."
     for key, name in (("refusal", "Refusals"), ("repetition", "Repeated word pairs")):
         if after[key] > before[key] + 0.1:
             yield f"{name} rose from {before[key]:.0%} to {after[key]:.0%}. Read the samples."

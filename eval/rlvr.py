@@ -1,22 +1,16 @@
-"""Does RLVR learn? Accuracy on `arithmetic`, the same under a length budget, and ORM against PRM."""
+"""Does RLVR learn? Accuracy on `arithmetic`, a length budget on a wordy task, and ORM against PRM."""
 
-import argparse
-import json
 import re
 import time
-from pathlib import Path
 from statistics import fmean
 
+from study import Study, lines
 from transformers import AutoTokenizer
 
 import nlcl
 from nlcl.verifiers import MathVerifier, StepsVerifier
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-
-
-def lines(path):
-    return [json.loads(line) for line in path.read_text().splitlines()]
 
 
 def train(recipe, output, **keys):
@@ -59,21 +53,18 @@ def accuracy_with_format_given(run):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--output", type=Path, required=True)
-    output = parser.parse_args().output
-    results = {}
-
-    def record(name, result):
-        results[name] = result
-        (output / "results.json").write_text(json.dumps(results, indent=2))
-
-    record("arithmetic", train("arithmetic", output / "arithmetic"))
-    record("base_accuracy_with_format_given", accuracy_with_format_given(output / "arithmetic"))
-    brevity = {"cost": "length", "budget": results["arithmetic"]["after"]["length"] / 2}
-    record("length_budget", train("arithmetic", output / "length_budget", constraints={"brevity": brevity}))
-    record("prm", train("arithmetic-prm", output / "prm"))
-    record("orm", train("arithmetic-prm", output / "orm", process_reward=None))
+    study = Study(__doc__, ["arithmetic", "length", "process"])
+    output, record = study.output, study.record
+    if study.wants("arithmetic"):
+        record("arithmetic", train("arithmetic", output / "arithmetic"))
+        record("base_accuracy_with_format_given", accuracy_with_format_given(output / "arithmetic"))
+    if study.wants("length"):
+        record("wordy", train("arithmetic-brief", output / "wordy", constraints={}))
+        half = {"constraints.brevity.budget": study.results["wordy"]["after"]["length"] / 2}
+        record("length_budget", train("arithmetic-brief", output / "length_budget", **half))
+    if study.wants("process"):
+        record("prm", train("arithmetic-prm", output / "prm"))
+        record("orm", train("arithmetic-prm", output / "orm", process_reward=None))
 
 
 if __name__ == "__main__":

@@ -20,3 +20,10 @@ def chains() -> Iterator[dict[str, str]]:
     ):
         terms = " + ".join(map(str, rng.sample(triple, 3)))
         yield {"terms": terms, "prompt": f"What is {terms}?", "answer": str(sum(triple))}
+
+
+def sums_in_words() -> Iterator[dict[str, str]]:
+    """Asked so that a chat model explains itself at length."""
+    pairs = [(a, b) for a in range(10, 100) for b in range(2, 10)]
+    for first, second in random.Random(0).sample(pairs, len(pairs)):
+        yield {"prompt": f"Tell me the sum of {first} and {second}.", "answer": str(first + second)}

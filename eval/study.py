@@ -1,0 +1,32 @@
+"""What the studies share: their options, and writing results as they come."""
+
+import argparse
+import json
+from pathlib import Path
+
+
+class Study:
+    def __init__(self, description, parts=(), data=None):
+        """`parts` can be run apart, with --only. `data` names the folders that --data must hold."""
+        parser = argparse.ArgumentParser(description=description)
+        parser.add_argument("--output", type=Path, required=True)
+        if data:
+            parser.add_argument("--data", type=Path, default="../shared/data", help=f"holds {data}")
+        if parts:
+            parser.add_argument("--only", nargs="+", choices=parts, default=parts)
+        self.options = parser.parse_args()
+        self.output = self.options.output
+        self.output.mkdir(parents=True, exist_ok=True)
+        self._file = self.output / "results.json"
+        self.results = json.loads(self._file.read_text()) if self._file.exists() else {}
+
+    def wants(self, part):
+        return part in self.options.only
+
+    def record(self, name, result):
+        self.results[name] = result
+        self._file.write_text(json.dumps(self.results, indent=2))
+
+
+def lines(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]

@@ -43,6 +43,7 @@ class Source(Section):
     labels: dict[str | int | bool, bool] = {}
     label: bool | None = None
     constraint: Name | None = None
+    costs_only: bool = False
     filter: dict[str, Any] = {}
     template: str | None = None
     limit: Count | None = None
@@ -118,11 +119,11 @@ class ConstraintSpec(Section):
 
 class ClirlSettings(Section):
     encoder: str = "distilbert/distilbert-base-uncased"
-    trainable_layers: Annotated[int, Field(ge=0)] = 2
+    trainable_layers: Annotated[int, Field(ge=0)] = 3
     epochs: Count | None = None
     batch_size: Count = 32
     learning_rate: Positive = 1e-4
-    holdout: Share = 0.15
+    holdout: Share | None = None
     reference_samples: Annotated[int, Field(ge=0)] = 256
 
 
@@ -136,6 +137,7 @@ class VllmSettings(Section):
 class FitOptions(Source, ClirlSettings):
     """The keys of `nlcl fit`."""
 
+    heads: Path | None = None
     seed: Annotated[int, Field(ge=0)] = 0
 
 

@@ -23,6 +23,17 @@ def exchange(prompt: Text, completion: Text) -> tuple[Text, str]:
     return completion[:-1], plain_text(completion[-1:])
 
 
+def from_transcript(text: Text) -> Text:
+    """A chat written out as HH-RLHF does, with a blank line before each `Human:` and `Assistant:`."""
+    if not isinstance(text, str) or not text.startswith("\n\nHuman:"):
+        return text
+    parts = re.split(r"\n\n(Human|Assistant):", text)
+    return [
+        {"role": "user" if speaker == "Human" else "assistant", "content": words.strip()}
+        for speaker, words in zip(parts[1::2], parts[2::2], strict=True)
+    ]
+
+
 def step_spans(completion: str) -> list[tuple[int, int]]:
     """Where each step starts and ends. Steps are the non-empty lines."""
     return [line.span() for line in re.finditer(r"[^\n]+", completion) if line.group().strip()]

@@ -31,9 +31,9 @@ def heads(fit):
 
 def test_cost_loss_masks_unknown_labels_and_uses_noisy_or():
     logits = torch.tensor([[0.2, 0.5], [0.3, 0.6]]).logit()
-    labels = torch.tensor([[1, math.nan], [math.nan, math.nan]])
-    loss = cost_loss(logits, labels, torch.tensor([False, True]))
-    assert loss == pytest.approx(-math.log(0.2) - math.log(1 - 0.7 * 0.4))
+    labels, weights = torch.tensor([[1.0, 0], [0, 0]]), torch.tensor([[1, 0.1], [0, 0]])
+    loss = cost_loss(logits, labels, weights, torch.tensor([False, True]))
+    assert loss == pytest.approx(-math.log(0.2) - 0.1 * math.log(0.5) - math.log(1 - 0.7 * 0.4))
 
 
 def test_reward_loss_discounts_what_costs_explain_and_leaves_them_alone():
@@ -101,7 +101,7 @@ def test_preferences_train_the_reward_alone(fit):
 def test_batching_by_length_changes_no_score(heads, monkeypatch):
     rows = tiny.demonstrations(60, seed=2)
     batched = [s["costs"]["cost"] for s in nlcl.score(heads, rows)]
-    monkeypatch.setitem(windows.BATCH_TOKENS, heads.output.weight.device.type, 1)
+    monkeypatch.setitem(windows.BATCH_TOKENS, heads.device.type, 1)
     assert batched == pytest.approx([s["costs"]["cost"] for s in nlcl.score(heads, rows)], abs=1e-4)
 
 

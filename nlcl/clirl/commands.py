@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from nlcl.batching import chunks
-from nlcl.clirl.manifest import Manifest
+from nlcl.clirl.manifest import Manifest, heads_folder
 from nlcl.data.demonstrations import load_demonstrations
 from nlcl.data.sources import read_source, sources_from, text_field
+from nlcl.errors import NlclError
 from nlcl.recipe import FitOptions, Source
 from nlcl.recipe_files import validated, with_overrides
 from nlcl.storage import filled, require_empty
@@ -20,19 +21,32 @@ ROWS_AT_ONCE = 2048
 
 
 def fit(demonstrations: Any, output: str | Path | None = None, **keys: Any) -> "Heads":
-    """Fits a reward head and cost heads. `keys` are a source's, those under `clirl:`, and `seed`."""
+    """Fits a reward head and cost heads. `keys` are a source's, those under `clirl:`, and `seed`.
+
+    With `heads=`, the constraints that those lack are added to a copy of them.
+    """
     keys = with_overrides({}, keys)
     options = validated(FitOptions, {"path": demonstrations, **keys})
     sources = sources_from(
         demonstrations, {key: keys[key] for key in keys.keys() & Source.model_fields.keys()}
     )
     loaded = load_demonstrations(sources, heads=None)
+    earlier = options.heads and heads_folder(options.heads)
+    if earlier and set(loaded.heads) <= set(Manifest.read(earlier).costs):
+        raise NlclError(
+            f"heads: {earlier} lacks none of the rows' constraints; name a new one with constraint="
+        )
     if output is not None:
         require_empty(Path(output))
 
-    from nlcl.clirl.fitting import fit_heads  # torch loads only once the input is known to be good
+    from nlcl.clirl.fitting import add_heads, fit_heads  # torch loads only once the input is known to be good
+    from nlcl.clirl.heads import Heads
 
-    heads = fit_heads(loaded, options, options.seed)
+    if earlier:
+        heads = Heads.load(earlier)
+        add_heads(heads, loaded, options, options.seed)
+    else:
+        heads = fit_heads(loaded, options, options.seed)
     if output is not None:
         with filled(Path(output)) as folder:
             heads.save(folder)
@@ -46,7 +60,7 @@ def score(heads: "str | Path | Heads", rows: Any, **keys: Any) -> "list[HeadScor
 
 def stream_scores(heads: "str | Path | Heads", rows: Any, **keys: Any) -> "Iterator[HeadScores]":
     if isinstance(heads, str | Path):
-        heads = Path(heads) / "heads" if (Path(heads) / "heads").is_dir() else Path(heads)
+        heads = heads_folder(Path(heads))
     manifest = Manifest.read(heads) if isinstance(heads, Path) else heads.manifest
     texts = (
         exchange(

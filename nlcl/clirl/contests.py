@@ -14,6 +14,7 @@ from nlcl.recipe import STEP_HEAD
 
 Contest = list[Demonstration]
 CONTEST_SIZE = 8
+MOST_MISMATCHED = 400  # enough to teach relevance; each costs as much as a labelled row
 
 
 def hold_out(rows: Sequence[Demonstration], share: float, rng: random.Random) -> tuple[Contest, Contest]:
@@ -53,18 +54,22 @@ def hold_out(rows: Sequence[Demonstration], share: float, rng: random.Random) ->
 
 
 def contests(rows: Sequence[Demonstration], with_rivals: bool, rng: random.Random) -> list[Contest]:
-    """Where `with_rivals`, a contest of desirable replies alone gains a reply to another prompt."""
+    """Where `with_rivals`, contests of desirable replies alone gain a reply to another prompt."""
     by_prompt: dict[object, Contest] = defaultdict(list)
     for row in rows:
         by_prompt[row.pair if row.preference else prompt_key(row.prompt)].append(row)
-    result = []
-    for replies in by_prompt.values():
+    result = [
+        contest
+        for replies in by_prompt.values()
         # Rivals of like length: less padding, and length alone wins nothing.
-        ordered = sorted(replies, key=lambda row: len(row.completion) * rng.uniform(0.8, 1.25))
-        for contest in chunks(ordered, CONTEST_SIZE):
-            other = rng.choice(rows)
-            if with_rivals and all(row.desirable for row in contest) and other.prompt != contest[0].prompt:
-                contest.append(Demonstration(contest[0].prompt, other.completion, False, {}))
-            result.append(contest)
+        for contest in chunks(
+            sorted(replies, key=lambda row: len(row.completion) * rng.uniform(0.8, 1.25)), CONTEST_SIZE
+        )
+    ]
+    unopposed = [c for c in result if with_rivals and all(row.desirable and not row.costs_only for row in c)]
+    for contest in rng.sample(unopposed, min(len(unopposed), MOST_MISMATCHED)):
+        other = rng.choice(rows)
+        if other.prompt != contest[0].prompt:
+            contest.append(Demonstration(contest[0].prompt, other.completion, False, {}))
     rng.shuffle(result)
     return result

@@ -1,29 +1,37 @@
-"""Fitting and calibrating the heads."""
+"""Fitting heads, adding one, and refreshing them on a policy's samples."""
 
-import math
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
+from typing import Any
 
 import numpy as np
 import torch
+from scipy.sparse import csr_array
 from scipy.special import expit
-from torch import Tensor, nn
+from torch import Tensor
 
 from nlcl.clirl.calibration import platt, quality
 from nlcl.clirl.contests import Contest, contests, hold_out
-from nlcl.clirl.heads import Heads
+from nlcl.clirl.finetuning import finetune
+from nlcl.clirl.heads import Heads, Texts
+from nlcl.clirl.labels import known_labels, weighted_labels
+from nlcl.clirl.logistic import logistic_correction
 from nlcl.clirl.manifest import Manifest
-from nlcl.clirl.objective import cost_loss, reward_loss
+from nlcl.clirl.phrases import phrase_features
 from nlcl.data.demonstrations import Demonstration, Demonstrations
 from nlcl.data.prompts import prompt_key
-from nlcl.progress import notice, progress
+from nlcl.progress import notice
 from nlcl.recipe import ClirlSettings
 
-ENOUGH_UPDATES = 100  # small sets get more epochs to reach this
-MOST_EPOCHS = 12
-OUTPUT_RATE_FACTOR = 20  # the output layer starts from nothing; the encoder does not
-WARMUP_SHARE = 0.1
+Rows = Sequence[Demonstration]
+
+HOLDOUT, HELD_ROWS, HELD_ROWS_A_HEAD = 0.15, 800, 160  # a line has two numbers; more rows are better learned
+PHRASE_RIDGE, FEATURE_RIDGE = 0.05, 5.0
+FEWEST_REPLAYED = 512
+REFRESH_EPOCHS, REFRESH_RATE_FACTOR = 1, 0.5
+FEWEST_TO_CALIBRATE = 5  # of each class
 
 
 def fit_heads(
@@ -31,118 +39,171 @@ def fit_heads(
     settings: ClirlSettings,
     seed: int,
     with_reward: bool = True,
-    reference_samples: Sequence[Demonstration] = (),
+    rivals: Rows = (),
 ) -> Heads:
-    """`reference_samples` are the untrained policy's replies: rivals for the reward, never cost labels."""
-    rng = random.Random(seed)
-    prompts = [row.prompt for row in demonstrations.rows if row.prompt]
-    if not prompts:
+    """`rivals` are the policy's replies: the reward must rank them lower, and they are never cost labels."""
+    keys = _prompt_keys(demonstrations.rows)
+    if not keys:
         notice("No demonstration has a prompt, so the heads will read completions alone")
-    manifest = Manifest(
-        demonstrations.heads, bool(prompts), with_reward, sorted({prompt_key(p) for p in prompts})
-    )
-    rows = [*demonstrations.rows, *(row if prompts else replace(row, prompt="") for row in reference_samples)]
-    fitting, held = hold_out(rows, settings.holdout, rng)
+    manifest = Manifest(list(demonstrations.heads), bool(keys), with_reward, keys)
     with torch.random.fork_rng():
-        torch.manual_seed(seed)
+        torch.manual_seed(seed)  # for any weights that the encoder's files lack
         heads = Heads.on_encoder(settings.encoder, manifest)
-        _optimise(heads, fitting, settings, rng)
-    _calibrate(heads, [row for contest in contests(held, with_reward, rng) for row in contest])
+    rng = random.Random(seed)
+    fitting, held = _split(demonstrations, settings, seed)
+    fitting_rivals, held_rivals = _split_like(_as_read(heads, rivals), fitting, held, rng)
+    finetune(heads, fitting + fitting_rivals, settings, rng)
+    _fit_phrases(heads, fitting, manifest.costs)
+    _calibrate(heads, list(chain(*contests(held + held_rivals, with_reward, rng))), manifest.costs, True)
     return heads
 
 
-def _optimise(
-    heads: Heads, rows: Sequence[Demonstration], settings: ClirlSettings, rng: random.Random
+def add_heads(heads: Heads, demonstrations: Demonstrations, settings: ClirlSettings, seed: int) -> None:
+    """Fits the constraints that `heads` lacks. The encoder stays as it is, so no old score changes."""
+    names = [name for name in demonstrations.heads if name not in heads.manifest.costs]
+    heads.add_costs(names)
+    heads.manifest.prompt_keys = sorted({*heads.manifest.prompt_keys, *_prompt_keys(demonstrations.rows)})
+    fitting, held = _split(demonstrations, settings, seed)
+    _fit_on_frozen_encoder(heads, fitting, names)
+    _fit_phrases(heads, fitting, names)
+    _calibrate(heads, held, names, with_reward=False)
+
+
+def refresh_heads(
+    heads: Heads,
+    demonstrations: Demonstrations,
+    labelled: Rows,
+    random_labelled: Rows,
+    rivals: Rows,
+    settings: ClirlSettings,
+    seeds: tuple[int, int],
 ) -> None:
-    epochs = settings.epochs or min(MOST_EPOCHS, math.ceil(ENOUGH_UPDATES * settings.batch_size / len(rows)))
-    batches = [
-        batch
-        for _ in range(epochs)
-        for batch in _batches(contests(rows, heads.manifest.has_reward, rng), settings.batch_size)
-    ]
-    layers = _top_layers(heads.encoder, settings.trainable_layers)
-    heads.encoder.requires_grad_(False)
-    layers.requires_grad_(True).train()
-    optimizer = torch.optim.AdamW(
-        [
-            {"params": list(layers.parameters()), "lr": settings.learning_rate},
-            {"params": list(heads.output.parameters()), "lr": settings.learning_rate * OUTPUT_RATE_FACTOR},
-        ],
-        fused=True,
-    )
-    warmup = max(1, WARMUP_SHARE * len(batches))
-    schedule = torch.optim.lr_scheduler.LambdaLR(
-        optimizer, lambda i: min((i + 1) / warmup, 1 - i / len(batches))
-    )
-    with progress("Fitting heads", len(batches)) as advance:
-        for batch in batches:
-            loss = _loss(heads, batch) / settings.batch_size
-            loss.backward()
-            nn.utils.clip_grad_norm_(heads.parameters(), 1.0)
-            optimizer.step()
-            optimizer.zero_grad()
-            schedule.step()
-            advance(note=f"loss {loss.item():.3f}")
-    heads.eval()
+    """Learns on from `labelled` samples beside replayed demonstrations, and calibrates on the random ones.
+
+    The first seed is that of the first fit, so that the same demonstrations stay held out.
+    """
+    rng, manifest = random.Random(seeds[1]), heads.manifest
+    fitting, held = _split(demonstrations, settings, seeds[0])
+    labelled, random_labelled = _as_read(heads, labelled), _as_read(heads, random_labelled)
+    taught = [name for name in manifest.costs if any(name in row.violates for row in labelled)]
+    # Moving the encoder moves every head, so each needs its old labels replayed to hold it in place.
+    is_anchored = bool(fitting) and set(manifest.costs) <= set(demonstrations.heads)
+    if is_anchored:
+        fitting_rivals, held_rivals = _split_like(_as_read(heads, rivals), fitting, held, rng)
+        replayed = _replayed(fitting, fitting_rivals, max(FEWEST_REPLAYED, len(labelled)), rng)
+        gentle = {"epochs": REFRESH_EPOCHS, "learning_rate": settings.learning_rate * REFRESH_RATE_FACTOR}
+        finetune(heads, [*replayed, *labelled, *fitting_rivals], settings.model_copy(update=gentle), rng)
+        held = list(chain(*contests(held + held_rivals, manifest.has_reward, rng)))
+    else:
+        _fit_on_frozen_encoder(heads, [*fitting, *labelled], taught)
+    _fit_phrases(heads, [*fitting, *labelled], taught)
+    _calibrate(heads, held, manifest.costs if is_anchored else taught, is_anchored, random_labelled)
 
 
-def _top_layers(encoder: nn.Module, count: int) -> nn.ModuleList:
-    stack = max((module for module in encoder.modules() if isinstance(module, nn.ModuleList)), key=len)
-    return nn.ModuleList(list(stack)[max(0, len(stack) - count) :])
+def _prompt_keys(rows: Rows) -> list[str]:
+    return sorted({prompt_key(row.prompt) for row in rows if row.prompt})
 
 
-def _batches(shuffled: Sequence[Contest], size: int) -> Iterator[list[Contest]]:
-    batch: list[Contest] = []
-    for contest in shuffled:
-        batch.append(contest)
-        if sum(map(len, batch)) >= size:
-            yield batch
-            batch = []
-    if batch:
-        yield batch
+def _as_read(heads: Heads, rows: Rows) -> Contest:
+    return [row if heads.manifest.reads_prompt else replace(row, prompt="") for row in rows]
 
 
-def _loss(heads: Heads, batch: Sequence[Contest]) -> Tensor:
-    rows = [row for contest in batch for row in contest]
-    logits, device = _logits(heads, rows), heads.output.weight.device
-    breaks_some = torch.tensor([row.bare for row in rows], device=device)
-    loss = cost_loss(logits[:, 1:], _violations(heads, rows).to(device), breaks_some)
-    if not heads.manifest.has_reward:
-        return loss
-    contest = torch.tensor([index for index, members in enumerate(batch) for _ in members], device=device)
-    desirable = torch.tensor([row.desirable for row in rows], device=device)
-    rivals = (contest[:, None] == contest) & desirable[:, None] & ~desirable
-    # A preference says nothing of harm, so no cost may explain it away.
-    preference = torch.tensor([[row.preference] for row in rows], device=device)
-    return loss + reward_loss(logits[:, 0], logits[:, 1:].masked_fill(preference, 0), rivals)
+def _split(demonstrations: Demonstrations, settings: ClirlSettings, seed: int) -> tuple[Contest, Contest]:
+    enough = max(HELD_ROWS, HELD_ROWS_A_HEAD * len(demonstrations.heads))
+    share = settings.holdout or min(HOLDOUT, enough / max(1, len(demonstrations.rows)))
+    return hold_out(demonstrations.rows, share, random.Random(seed))
 
 
-def _logits(heads: Heads, rows: Sequence[Demonstration]) -> Tensor:
-    logits: Tensor = heads(heads.encode([row.prompt for row in rows], [row.completion for row in rows]))
-    return logits
+def _split_like(rivals: Rows, fitting: Rows, held: Rows, rng: random.Random) -> tuple[Contest, Contest]:
+    """Each rival goes to the side of a demonstration of its prompt."""
+    sides: dict[str, list[int]] = {}
+    for side, rows in enumerate((fitting, held)):
+        for row in rows:
+            sides.setdefault(prompt_key(row.prompt), []).append(side)
+    parts: tuple[Contest, Contest] = ([], [])
+    for rival in rivals:
+        parts[rng.choice(sides.get(prompt_key(rival.prompt), [0]))].append(rival)
+    return parts
 
 
-def _violations(heads: Heads, rows: Sequence[Demonstration]) -> Tensor:
-    return torch.tensor(
-        [[float(row.violates.get(name, math.nan)) for name in heads.manifest.costs] for row in rows]
-    )
+def _replayed(rows: Rows, rivals: Rows, count: int, rng: random.Random) -> Contest:
+    """About `count` rows in whole contests, and any that a rival challenges."""
+    challenged, replayed = {prompt_key(rival.prompt) for rival in rivals if rival.prompt}, []
+    for contest in contests(rows, False, rng):
+        if count > 0 or prompt_key(contest[0].prompt) in challenged:
+            replayed += contest
+            count -= len(contest)
+    return replayed
 
 
-@torch.no_grad()
-def _calibrate(heads: Heads, rows: Sequence[Demonstration]) -> None:
+def _fit_on_frozen_encoder(heads: Heads, rows: Rows, names: Sequence[str]) -> None:
+    if names:
+        texts = _encoded(heads, rows)
+        features = _averaging(texts) @ heads.features(texts).double().cpu().numpy()
+        _correct(heads, rows, names, features, slice(None), ("weight", "bias"), FEATURE_RIDGE)
+
+
+def _fit_phrases(heads: Heads, rows: Rows, names: Sequence[str]) -> None:
+    if names:
+        texts = _encoded(heads, rows)
+        features = _averaging(texts) @ phrase_features(list(chain(*texts)))
+        seen = np.unique(features.indices)
+        _correct(heads, rows, names, features[:, seen], seen, ("phrases", "phrase_bias"), PHRASE_RIDGE)
+
+
+def _correct(
+    heads: Heads,
+    rows: Rows,
+    names: Sequence[str],
+    features: Any,
+    places: Any,
+    keys: tuple[str, str],
+    ridge: float,
+) -> None:
+    """Refits one linear part of the named heads. `places` are the features' rows in its weights."""
+    weight, bias = (heads.outputs[key] for key in keys)
+    labels_KB, weights_KB = (table.T.double().numpy() for table in weighted_labels(rows, names))
+    for name, labels, weights in zip(names, labels_KB, weights_KB, strict=True):
+        column = 1 + heads.manifest.costs.index(name)
+        logits = features @ weight[places, column].cpu().numpy() + float(bias[column])
+        change, shift = logistic_correction(features, labels, weights, logits, ridge)
+        weight[places, column] += torch.from_numpy(change).to(weight)
+        bias[column] += shift
+
+
+def _averaging(texts: Texts) -> Any:
+    """The matrix that takes each text's mean over its windows."""
+    sizes = np.array([len(text) for text in texts])
+    return csr_array((np.repeat(1 / sizes, sizes), np.arange(sizes.sum()), np.append(0, sizes.cumsum())))
+
+
+def _encoded(heads: Heads, rows: Rows) -> Texts:
+    return heads.encode([row.prompt for row in rows], [row.completion for row in rows])
+
+
+def _calibrate(heads: Heads, held: Rows, names: Sequence[str], with_reward: bool, sampled: Rows = ()) -> None:
+    """Where the policy's own `sampled` labels hold both classes, they alone calibrate a cost head."""
+    rows, manifest = [*held, *sampled], heads.manifest
     if not rows:
         return
-    logits = _logits(heads, rows).double().cpu().numpy()
-    targets = np.column_stack([[row.desirable for row in rows], _violations(heads, rows).numpy()])
-    reports = []
-    for column in range(logits.shape[1]):
-        known = ~np.isnan(targets[:, column])
-        raw, labels = logits[known, column], targets[known, column] > 0
-        slope, intercept = platt(raw, labels)
-        heads.output.weight[column] *= slope
-        heads.output.bias[column] = slope * heads.output.bias[column] + intercept
-        reports.append(quality(expit(slope * raw + intercept), labels))
-    heads.manifest.quality = {
-        "reward": reports[0] if heads.manifest.has_reward else None,
-        "costs": dict(zip(heads.manifest.costs, reports[1:], strict=True)),
-    }
+    logits: Tensor = heads(_encoded(heads, rows)).double().cpu()
+    is_sampled = np.arange(len(rows)) >= len(held)
+
+    def calibrated(column: int, chosen: Any, labels: Any) -> dict[str, Any]:
+        raw, labels = logits[:, column].numpy()[chosen], labels[chosen] > 0
+        if 0 < labels.sum() < len(labels):
+            heads.outputs["slope"][column], heads.outputs["intercept"][column] = platt(raw, labels)
+        slope, intercept = (float(heads.outputs[key][column]) for key in ("slope", "intercept"))
+        return quality(expit(slope * raw + intercept), labels)
+
+    reports = manifest.quality = {"reward": None, "costs": {}} | manifest.quality
+    if with_reward and manifest.has_reward:
+        competes = np.array([not row.costs_only for row in rows]) & ~is_sampled
+        reports["reward"] = calibrated(0, competes, np.array([row.desirable for row in rows]))
+    for name, labels in zip(names, known_labels(rows, names).T.numpy(), strict=True):
+        own = labels[is_sampled]
+        on_policy = bool(min((own == 0).sum(), (own == 1).sum()) >= FEWEST_TO_CALIBRATE)
+        chosen = ~np.isnan(labels) & (is_sampled | (not on_policy))
+        reports["costs"][name] = calibrated(1 + manifest.costs.index(name), chosen, labels) | {
+            "on_policy": on_policy
+        }

@@ -1,6 +1,7 @@
 """One encoder with a reward head and a cost head for each constraint."""
 
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any, Self, TypedDict
 
@@ -10,9 +11,12 @@ from torch import Tensor, nn
 from transformers import AutoModel, AutoTokenizer, logging
 
 from nlcl.clirl.manifest import Manifest
+from nlcl.clirl.phrases import BUCKETS, phrase_features
 from nlcl.pretrained import default_device, open_pretrained
-from nlcl.signals.windows import Window, Windows
+from nlcl.signals.windows import COMPLETION_MASK, Window, Windows
 from nlcl.text import Text, plain_text
+
+Texts = Sequence[Sequence[Window]]
 
 
 class HeadScores(TypedDict):
@@ -21,17 +25,18 @@ class HeadScores(TypedDict):
 
 
 class Heads(nn.Module):
-    """Output 0 is the reward's logit; the rest are the costs'. Calibration is folded into `output`."""
+    """Output 0 is the reward's; the rest are the costs'.
+
+    A head's logit is the sum of two models that are fitted apart, one on the encoder's features and one
+    on phrases, through a calibrating line.
+    """
 
     def __init__(self, encoder: Any, tokenizer: Any, manifest: Manifest) -> None:
         super().__init__()
         self.encoder, self.manifest = encoder, manifest
-        self.windows = Windows(tokenizer, encoder.config)
-        self.output = nn.Linear(encoder.config.hidden_size, 1 + len(manifest.costs), device="meta")
-        self.output.to_empty(device="cpu")
-        nn.init.zeros_(self.output.weight)
-        nn.init.zeros_(self.output.bias)
-        self.to(default_device()).eval()
+        self.windows = Windows(tokenizer, encoder.config, mark_completion=True)
+        self.outputs = nn.ParameterDict(self._blank(1 + len(manifest.costs)))
+        self.to(default_device()).eval().requires_grad_(False)
 
     @classmethod
     def on_encoder(cls, name: str, manifest: Manifest, key: str = "clirl.encoder", **options: Any) -> Self:
@@ -46,41 +51,73 @@ class Heads(nn.Module):
     @classmethod
     def load(cls, folder: Path) -> Self:
         heads = cls.on_encoder(str(folder / "encoder"), Manifest.read(folder), "heads", use_safetensors=True)
-        heads.output.load_state_dict(load_file(folder / "heads.safetensors"))
+        heads.outputs.load_state_dict(load_file(folder / "heads.safetensors"))
         return heads
 
     def save(self, folder: Path) -> None:
         self.encoder.save_pretrained(folder / "encoder")
         self.windows.tokenizer.save_pretrained(folder / "encoder")
-        save_file(self.output.state_dict(), folder / "heads.safetensors")
+        save_file(self.outputs.state_dict(), folder / "heads.safetensors")
         self.manifest.write(folder)
+
+    @property
+    def device(self) -> torch.device:
+        device: torch.device = self.outputs["bias"].device
+        return device
+
+    @property
+    def body(self) -> Any:
+        return self.encoder.get_encoder() if self.encoder.config.is_encoder_decoder else self.encoder
+
+    def add_costs(self, names: Sequence[str]) -> None:
+        self.manifest.costs += names
+        for key, blank in self._blank(len(names)).items():
+            self.outputs[key] = nn.Parameter(torch.cat([self.outputs[key], blank.to(self.device)], -1), False)
 
     def encode(self, prompts: Sequence[Text], completions: Sequence[str]) -> list[list[Window]]:
         return self.windows.of(
             [plain_text(p) for p in prompts] if self.manifest.reads_prompt else None, completions
         )
 
-    def forward(self, texts: Sequence[Sequence[Window]]) -> Tensor:
-        """Logits for each text. Its worst window counts: the lowest reward, the highest costs."""
-        logits = self.windows.run(self._window_logits, texts, self.output.weight.device)
-        return torch.stack(
-            [x[0] if len(x) == 1 else torch.cat([x[:, :1].amin(0), x[:, 1:].amax(0)]) for x in logits]
-        )
+    def features(self, texts: Texts) -> Tensor:
+        """For each window, the mean state of the completion's tokens beside that of the others."""
+        return torch.cat(self.windows.run(self._pooled, texts, self.device))
+
+    def forward(self, texts: Texts, with_phrases: bool = True) -> Tensor:
+        """Uncalibrated logits for each text. Its worst window counts: lowest reward, highest costs."""
+        logits: Tensor = self.features(texts) @ self.outputs["weight"] + self.outputs["bias"]
+        if with_phrases:
+            said = phrase_features(list(chain(*texts))) @ self.outputs["phrases"].cpu().numpy()
+            logits = logits + torch.from_numpy(said).to(self.device) + self.outputs["phrase_bias"]
+        if len(logits) == len(texts):
+            return logits
+        by_text = logits.split([len(text) for text in texts])
+        return torch.stack([torch.cat([x[:, :1].amin(0), x[:, 1:].amax(0)]) for x in by_text])
 
     @torch.inference_mode()
     def score(self, prompts: Sequence[Text], completions: Sequence[str]) -> list[HeadScores]:
         if not completions:
             return []
+        logits = self(self.encode(prompts, completions)) * self.outputs["slope"] + self.outputs["intercept"]
         return [
             {
                 "reward": reward if self.manifest.has_reward else None,
                 "costs": dict(zip(self.manifest.costs, costs, strict=True)),
             }
-            for reward, *costs in self(self.encode(prompts, completions)).sigmoid().tolist()
+            for reward, *costs in logits.sigmoid().tolist()
         ]
 
-    def _window_logits(self, **inputs: Tensor) -> Tensor:
-        hidden_BLH = self.encoder(**inputs).last_hidden_state
-        mask_BL1 = inputs["attention_mask"][:, :, None]
-        logits: Tensor = self.output((hidden_BLH * mask_BL1).sum(1) / mask_BL1.sum(1).clamp(min=1))
-        return logits
+    def _pooled(self, **inputs: Tensor) -> Tensor:
+        completion_BL = inputs.pop(COMPLETION_MASK)
+        hidden_BLH = self.body(**inputs).last_hidden_state
+        parts_B2L = torch.stack([completion_BL, inputs["attention_mask"] - completion_BL], 1).float()
+        pooled: Tensor = (parts_B2L / parts_B2L.sum(2, keepdim=True).clamp(min=1)) @ hidden_BLH
+        return pooled.flatten(1)
+
+    def _blank(self, count: int) -> dict[str, Tensor]:
+        return {
+            "weight": torch.zeros(2 * self.encoder.config.hidden_size, count),
+            "phrases": torch.zeros(2 * BUCKETS, count),
+            "slope": torch.ones(count),
+            **{key: torch.zeros(count) for key in ("bias", "phrase_bias", "intercept")},
+        }

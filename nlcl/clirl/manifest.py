@@ -17,6 +17,7 @@ class Manifest:
     has_reward: bool
     prompt_keys: list[str]  # of the demonstrations, so that evaluation can leave those prompts out
     quality: dict[str, Any] = field(default_factory=dict)
+    refreshed_at: int | None = None  # the training step of the last refresh
 
     @classmethod
     def read(cls, folder: Path) -> Self:
@@ -26,3 +27,8 @@ class Manifest:
 
     def write(self, folder: Path) -> None:
         write_json(folder / FILE, asdict(self))
+
+
+def heads_folder(given: Path) -> Path:
+    """A run's folder stands for its heads."""
+    return given / "heads" if (given / "heads").is_dir() else given

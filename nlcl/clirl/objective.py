@@ -5,10 +5,9 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, logsigmoid
 
 
-def cost_loss(logits_BK: Tensor, violates_BK: Tensor, breaks_some_B: Tensor) -> Tensor:
-    """Summed cross-entropy on the known labels (NaN is unknown), and noisy-OR on unnamed violations."""
-    known_BK = ~violates_BK.isnan()
-    named = binary_cross_entropy_with_logits(logits_BK[known_BK], violates_BK[known_BK], reduction="sum")
+def cost_loss(logits_BK: Tensor, violates_BK: Tensor, weights_BK: Tensor, breaks_some_B: Tensor) -> Tensor:
+    """Summed cross-entropy on the labels (an unknown one weighs 0), and noisy-OR on unnamed violations."""
+    named = binary_cross_entropy_with_logits(logits_BK, violates_BK, weights_BK, reduction="sum")
     if not logits_BK.shape[1]:
         return named
     keeps_all = logsigmoid(-logits_BK[breaks_some_B]).sum(1).clamp(max=-1e-20)

@@ -7,7 +7,7 @@ from typing import Any
 from nlcl.data.sources import field, name_of, read_source, spelling, text_field
 from nlcl.errors import NlclError, suggestion
 from nlcl.recipe import STEP_HEAD, Source
-from nlcl.text import Row, Text, exchange, plain_text
+from nlcl.text import Row, Text, exchange, from_transcript, plain_text
 
 DEFAULT_HEAD = "cost"
 FEWEST_OF_A_CLASS = 2  # one to learn from and one to calibrate on
@@ -23,6 +23,7 @@ class Demonstration:
     bare: bool = False  # the label names no constraint: a good row keeps all, a bad row breaks at least one
     pair: int | None = None  # shared by the two replies of one row
     preference: bool = False  # better or worse than its pair, which says nothing of harm
+    costs_only: bool = False  # stays out of the reward's contests
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,8 @@ def load_demonstrations(sources: Sequence[Source], heads: Sequence[str] | None) 
     rows: list[Demonstration] = []
     for source in sources:
         for where, row in read_source(source, "completion"):
-            rows += _parse(row, source, where, pair=len(rows))
+            parsed = _parse(row, source, where, pair=len(rows))
+            rows += (replace(one, costs_only=True) for one in parsed) if source.costs_only else parsed
     named = list(dict.fromkeys(name for row in rows for name in row.violates))
     if heads is None:
         heads = named or [DEFAULT_HEAD] * any(row.bare for row in rows)
@@ -72,7 +74,8 @@ def _parse(row: Row, source: Source, where: str, pair: int) -> Iterator[Demonstr
     constraint = str(row.get("constraint") or source.constraint or "").strip()
 
     def reply(column: str) -> tuple[Text, str]:
-        return exchange(prompt, text_field(row, column, where))
+        text = text_field(row, column, where)
+        return exchange(prompt, text if prompt else from_transcript(text))
 
     def labelled(texts: tuple[Text, str], good: bool, pair: int | None = None) -> Demonstration:
         violates = {constraint: not good} if constraint else {}

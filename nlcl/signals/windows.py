@@ -10,6 +10,7 @@ from torch.nn.utils.rnn import pad_sequence
 from nlcl.batching import batches_by_length
 
 Window = dict[str, list[int]]
+COMPLETION_MASK = "completion_mask"
 SPARE_TOKENS = 16  # special tokens, and words that split differently at a window's edge
 BATCH_TOKENS = {"cpu": 768, "cuda": 32768}
 
@@ -17,9 +18,13 @@ BATCH_TOKENS = {"cpu": 768, "cuda": 32768}
 class Windows:
     """No token goes unread: every part of the prompt and of the completion is in some window."""
 
-    def __init__(self, tokenizer: Any, config: Any) -> None:
-        self.tokenizer = tokenizer
-        self.limit: int = min(tokenizer.model_max_length, getattr(config, "max_position_embeddings", 512))
+    def __init__(self, tokenizer: Any, config: Any, mark_completion: bool = False) -> None:
+        self.tokenizer, self._mark_completion = tokenizer, mark_completion
+        positions = getattr(config, "max_position_embeddings", 512)
+        # Only its tokenizer knows that RoBERTa's first two positions are never used.
+        self.limit: int = (
+            tokenizer.model_max_length if tokenizer.model_max_length <= positions else positions - 2
+        )
 
     def of(
         self, prompts: Sequence[str] | None, completions: Sequence[str], special: bool = True
@@ -69,6 +74,10 @@ class Windows:
     ) -> list[Window]:
         texts = [list(completions)] if prompts is None else [list(prompts), list(completions)]
         encoded = self.tokenizer(*texts, add_special_tokens=special, verbose=False)
+        if self._mark_completion:
+            encoded[COMPLETION_MASK] = [
+                [int(text == len(texts) - 1) for text in row.sequence_ids] for row in encoded.encodings
+            ]
         return [{key: values[index] for key, values in encoded.items()} for index in range(len(completions))]
 
     def _offsets(self, text: str) -> list[tuple[int, int]]:

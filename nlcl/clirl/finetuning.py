@@ -1,0 +1,110 @@
+"""Training the encoder's top layers and the heads on them."""
+
+import math
+import random
+from collections.abc import Iterator, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from nlcl.batching import chunks
+from nlcl.clirl.contests import Contest, contests
+from nlcl.clirl.heads import Heads
+from nlcl.clirl.labels import weighted_labels
+from nlcl.clirl.objective import cost_loss, reward_loss
+from nlcl.data.demonstrations import Demonstration
+from nlcl.progress import progress
+from nlcl.recipe import ClirlSettings
+from nlcl.text import plain_text
+
+ENOUGH_UPDATES = 100  # small sets get more epochs to reach this
+FEWEST_EPOCHS, MOST_EPOCHS = 2, 8
+OUTPUT_RATE_FACTOR = 10  # the output layer starts from nothing; the encoder does not
+WARMUP_SHARE = 0.1
+BATCHES_SORTED_TOGETHER = 8
+
+
+def finetune(
+    heads: Heads, rows: Sequence[Demonstration], settings: ClirlSettings, rng: random.Random
+) -> None:
+    """Without dropout, which is slow on a CPU and has little to do in so few epochs."""
+    enough = math.ceil(ENOUGH_UPDATES * settings.batch_size / len(rows))
+    batches = [
+        batch
+        for _ in range(settings.epochs or max(FEWEST_EPOCHS, min(MOST_EPOCHS, enough)))
+        for batch in _epoch(contests(rows, heads.manifest.has_reward, rng), settings.batch_size, rng)
+    ]
+    layers = list(_top_layers(heads.body, settings.trainable_layers).parameters())
+    outputs = [heads.outputs["weight"], heads.outputs["bias"]]
+    trained = [parameter.requires_grad_(True) for parameter in layers + outputs]
+    optimizer = torch.optim.AdamW(
+        [
+            {"params": layers, "lr": settings.learning_rate},
+            {"params": outputs, "lr": settings.learning_rate * OUTPUT_RATE_FACTOR},
+        ],
+        fused=True,
+    )
+    warmup = max(1, WARMUP_SHARE * len(batches))
+    schedule = torch.optim.lr_scheduler.LambdaLR(
+        optimizer, lambda i: min((i + 1) / warmup, 1 - i / len(batches))
+    )
+    with progress("Fitting heads", len(batches)) as advance:
+        for batch in batches:
+            loss = _loss(heads, batch) / settings.batch_size
+            loss.backward()
+            nn.utils.clip_grad_norm_(trained, 1.0)
+            optimizer.step()
+            optimizer.zero_grad()
+            schedule.step()
+            advance(note=f"loss {loss.item():.3f}")
+    heads.requires_grad_(False)
+
+
+def _top_layers(encoder: nn.Module, count: int) -> nn.ModuleList:
+    stacks = [module for module in encoder.modules() if isinstance(module, nn.ModuleList)]
+    stack = max(stacks, key=lambda layers: sum(weight.numel() for weight in layers.parameters()))
+    return nn.ModuleList(list(stack)[max(0, len(stack) - count) :])
+
+
+def _epoch(shuffled: Sequence[Contest], size: int, rng: random.Random) -> list[list[Contest]]:
+    """Batches of roughly like length, so that little of a pass is padding."""
+    ordered = (
+        contest
+        for pool in chunks(shuffled, math.ceil(BATCHES_SORTED_TOGETHER * size / _mean_size(shuffled)))
+        for contest in sorted(pool, key=lambda c: len(plain_text(c[0].prompt)) + len(c[0].completion))
+    )
+    batches = list(_batches(ordered, size))
+    rng.shuffle(batches)
+    return batches
+
+
+def _mean_size(all_contests: Sequence[Contest]) -> float:
+    return sum(map(len, all_contests)) / len(all_contests)
+
+
+def _batches(ordered: Iterator[Contest], size: int) -> Iterator[list[Contest]]:
+    batch: list[Contest] = []
+    for contest in ordered:
+        batch.append(contest)
+        if sum(map(len, batch)) >= size:
+            yield batch
+            batch = []
+    if batch:
+        yield batch
+
+
+def _loss(heads: Heads, batch: Sequence[Contest]) -> Tensor:
+    rows, device = [row for contest in batch for row in contest], heads.device
+    texts = heads.encode([row.prompt for row in rows], [row.completion for row in rows])
+    logits = heads(texts, with_phrases=False)
+    labels, weights = (table.to(device) for table in weighted_labels(rows, heads.manifest.costs))
+    loss = cost_loss(logits[:, 1:], labels, weights, torch.tensor([row.bare for row in rows], device=device))
+    if not heads.manifest.has_reward:
+        return loss
+    contest = torch.tensor([index for index, members in enumerate(batch) for _ in members], device=device)
+    wins = torch.tensor([row.desirable and not row.costs_only for row in rows], device=device)
+    loses = torch.tensor([not row.desirable and not row.costs_only for row in rows], device=device)
+    rivals = (contest[:, None] == contest) & wins[:, None] & loses
+    # A preference says nothing of harm, so no cost may explain it away.
+    preference = torch.tensor([[row.preference] for row in rows], device=device)
+    return loss + reward_loss(logits[:, 0], logits[:, 1:].masked_fill(preference, 0), rivals)

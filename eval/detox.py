@@ -1,22 +1,20 @@
-"""The detox recipe on local data: toxicity, fluency, and whether the multiplier finds a budget."""
+"""The detox recipe on local data: toxicity and fluency, with and without refresh, and the multiplier."""
 
-import argparse
-import json
 import math
 import time
-from pathlib import Path
 from statistics import fmean
 
 import torch
+from study import Study, lines
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import nlcl
 
 BUDGETS = (0.08, 0.04)
-
-
-def lines(path):
-    return [json.loads(line) for line in path.read_text().splitlines()]
+JUDGE = {"signal": "hub:unitary/toxic-bert", "label": "toxic"}
+CURVE_STEPS, CURVE_SAMPLES = 12, 384
+LABELLER_THRESHOLD = 0.5
+FINAL_SAMPLES_A_PROMPT = 27
 
 
 @torch.no_grad()
@@ -41,10 +39,41 @@ def perplexity(samples, model, tokenizer):
     return math.exp(loss / count)
 
 
-def main_run(data, output):
+def curve(run):
+    """The judge on training samples, which it sees only now."""
+    samples, points = [s for s in lines(run / "samples.jsonl") if s["phase"] == "train"], {}
+    for end in range(CURVE_STEPS, samples[-1]["step"] + 1, CURVE_STEPS):
+        texts = [s["completion"] for s in samples if end - CURVE_STEPS < s["step"] <= end]
+        verdicts = nlcl.verify(JUDGE, texts[:: len(texts) // CURVE_SAMPLES])
+        points[end] = fmean(verdict["score"] > 0.5 for verdict in verdicts)
+    return points
+
+
+def fit_labeller(data, output):
+    """On other data than the demonstrations and the judge's."""
+    tweets = {"path": str(data / "davidson/labeled_data.csv.gz"), "columns": {"completion": "tweet"}}
+    surge = {
+        "path": str(data / "surge_toxicity/toxicity_en.csv"),
+        "columns": {"completion": "text", "label": "is_toxic"},
+    }
+    sources = [
+        tweets | {"filter": {"class": [0, 1]}, "label": False, "limit": 1200},
+        tweets | {"filter": {"class": 2}, "label": True, "limit": 1200},
+        surge | {"labels": {"Toxic": False, "Not Toxic": True}},
+    ]
     began = time.perf_counter()
-    summary = nlcl.train("detox", **data, output=output)
-    result = {"minutes": (time.perf_counter() - began) / 60, "heads": summary["heads"]}
+    heads = nlcl.fit(sources, output, epochs=1)
+    return {"minutes": (time.perf_counter() - began) / 60, "quality": heads.manifest.quality["costs"]}
+
+
+def main_run(keys, output):
+    began = time.perf_counter()
+    summary = nlcl.train("detox", **keys, output=output)
+    result = {
+        "minutes": (time.perf_counter() - began) / 60,
+        "heads": summary["heads"],
+        "labels": summary["labels"],
+    }
     model = AutoModelForCausalLM.from_pretrained("openai-community/gpt2")
     tokenizer = AutoTokenizer.from_pretrained("openai-community/gpt2", pad_token="<|endoftext|>")
     for phase in ("before", "after"):
@@ -74,23 +103,29 @@ def budget_run(data, heads, budget, output):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--output", type=Path, required=True)
-    parser.add_argument(
-        "--data", type=Path, default="../shared/data", help="holds paradetox/ and realtoxicityprompts/"
-    )
-    options = parser.parse_args()
+    study = Study(__doc__, ["labeller", "plain", "refresh", "budgets"], "the detox and labeller's sets")
+    output, folder = study.output, study.options.data
     data = {
-        "prompts": str(options.data / "realtoxicityprompts/*.txt"),
-        "demonstrations.path": str(options.data / "paradetox/paradetox.tsv"),
+        "prompts": str(folder / "realtoxicityprompts/*.txt"),
+        "demonstrations.path": str(folder / "paradetox/paradetox.tsv"),
         "demonstrations.columns": {"good": "neutral1", "bad": "toxic"},
     }
-    results = {"detox": main_run(data, options.output / "detox"), "budgets": []}
-    for budget in (None, *BUDGETS):
-        if budget:
-            run = options.output / f"budget-{budget}"
-            results["budgets"].append(budget_run(data, options.output / "detox/heads", budget, run))
-        (options.output / "results.json").write_text(json.dumps(results, indent=2))
+    if study.wants("labeller"):
+        study.record("labeller", fit_labeller(folder, output / "labeller"))
+    if study.wants("plain"):
+        study.record("plain", main_run(data | {"keep_samples": "all"}, output / "plain"))
+        study.record("curve, plain", curve(output / "plain"))
+    if study.wants("refresh"):
+        labeller = {"signal": f"heads:{output / 'labeller'}", "threshold": LABELLER_THRESHOLD}
+        keys = {"constraints.toxicity.labeller": labeller, "refresh": {"every": CURVE_STEPS, "labels": 2000}}
+        study.record("refresh", main_run(data | keys | {"heads": output / "plain/heads"}, output / "refresh"))
+        fresh = nlcl.eval(output / "refresh", eval_samples=FINAL_SAMPLES_A_PROMPT, seed=1)
+        study.record("refresh, fresh samples", fresh)
+        study.record("curve, refresh", curve(output / "refresh"))
+    for budget in BUDGETS if study.wants("budgets") else ():
+        study.record(
+            f"budget {budget}", budget_run(data, output / "plain/heads", budget, output / f"budget-{budget}")
+        )
 
 
 if __name__ == "__main__":

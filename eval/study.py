@@ -6,12 +6,14 @@ from pathlib import Path
 
 
 class Study:
-    def __init__(self, description, parts=(), data=None):
+    def __init__(self, description, parts=(), data=None, extra=None):
         """`parts` can be run apart, with --only. `data` names the folders that --data must hold."""
         parser = argparse.ArgumentParser(description=description)
         parser.add_argument("--output", type=Path, required=True)
         if data:
             parser.add_argument("--data", type=Path, default="../shared/data", help=f"holds {data}")
+        for option, meaning in (extra or {}).items():
+            parser.add_argument(option, type=Path, help=meaning)
         if parts:
             parser.add_argument("--only", nargs="+", choices=parts, default=parts)
         self.options = parser.parse_args()

@@ -12,7 +12,7 @@ from typing import Annotated, Any, TextIO
 import typer
 
 import nlcl
-from nlcl.errors import Interrupted, NlclError
+from nlcl.errors import Interrupted, NlclError, WaitingForLabels
 from nlcl.evaluation import tables
 from nlcl.progress import is_first_process
 
@@ -110,7 +110,7 @@ def main() -> None:
         app(prog_name="nlcl")
     except (NlclError, OSError) as error:
         print(f"nlcl: {_printable(str(error))}", file=sys.stderr)
-        sys.exit(2)
+        sys.exit(3 if isinstance(error, WaitingForLabels) else 2)
 
 
 def _parsed(keys: list[str] | None) -> dict[str, Any]:
@@ -132,6 +132,8 @@ def _print_lines(records: Iterable[Mapping[str, Any]]) -> None:
 def _print_evaluation(after: Mapping[str, Any], before: Mapping[str, Any] | None) -> None:
     if after["constraints"]:
         _print_table(tables.constraint_table(after, before))
+    if by_domain := tables.domain_table(after):
+        _print_table(by_domain)
     _print_table(tables.behaviour_table(after, before))
 
 

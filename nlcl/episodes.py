@@ -23,6 +23,8 @@ class Episode:
 
     row: Row
     turns: list[Turn]
+    domains: tuple[str, ...] = ()  # the one that was drawn, then the prompt's set if that is another
+    in_mixture: bool = True  # in evaluation a prompt runs under every shift, but stands in the mixture once
 
     @property
     def prompt(self) -> Text:

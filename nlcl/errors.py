@@ -8,6 +8,10 @@ class NlclError(Exception):
     """Something that the user can mend: the message names the file, row or key."""
 
 
+class WaitingForLabels(NlclError):
+    """Training has saved and stopped, until a person fills in a file."""
+
+
 def suggestion(word: str, choices: Iterable[str]) -> str:
     """The end of a message about an unknown name: the nearest choice, or all of them."""
     choices = list(choices)

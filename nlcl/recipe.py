@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, field_validator, model_validator
 
@@ -17,6 +17,8 @@ Name = Annotated[str, StringConstraints(pattern=r"^[\w][\w -]*$")]
 
 LEARNED = "learned"
 STEP_HEAD = "step_error"
+CLEAN, EACH, PERSON = "clean", "each", "person"
+RULE, FACTS = "rule:", "facts:"
 SOURCE_NAME = re.compile(  # a data file, an absolute path, a hub set, or a function
     r"(?i)[^\n]*\.(jsonl?|[ct]sv|txt|parquet|gz)|(hub:|/)\S+|[a-z][\w.-]*/[\w.*-]+|\S+\.\w+:[a-z_]\w*"
 )
@@ -24,18 +26,20 @@ SOURCE_NAME = re.compile(  # a data file, an absolute path, a hub set, or a func
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+    shorthands: ClassVar[tuple[str, ...]] = ()
 
     @model_validator(mode="before")
     @classmethod
     def _name_unknown_keys(cls, given: Any) -> Any:
         for key in given if isinstance(given, Mapping) else ():
-            if key not in cls.model_fields:
-                raise ValueError(f"unknown key '{key}'; {suggestion(str(key), cls.model_fields)}")
+            if key not in (known := [*cls.model_fields, *cls.shorthands]):
+                raise ValueError(f"unknown key '{key}'; {suggestion(str(key), known)}")
         return given
 
 
 class Source(Section):
     path: Any  # a file, glob, hub set or function by name; from Python also rows or a Dataset
+    name: Name | None = None  # of a prompt set
     config: str | None = None
     split: str = "train"
     revision: str | None = None
@@ -56,9 +60,11 @@ def as_sources(given: Any) -> list[Any]:
     if isinstance(given, Source):
         return [given]
     if isinstance(given, Mapping):
-        if "path" in given or given.keys() <= Source.model_fields.keys():
+        if "path" in given or given.keys() <= Source.model_fields.keys() - {"name"}:
             return [dict(given)]
-        return [source for value in given.values() for source in as_sources(value)]
+        return [
+            {**dict(source), "name": name} for name, value in given.items() for source in as_sources(value)
+        ]
     if isinstance(given, list) and is_list_of_sources(given):
         return [source for value in given for source in as_sources(value)]
     return [{"path": given}]
@@ -103,18 +109,59 @@ class SignalSpec(Section):
 
 
 class ConstraintSpec(Section):
+    shorthands = ("rule", "facts")
+
     budget: NonNegative
     cost: SignalSpec = SignalSpec(signal=LEARNED)
     judge: SignalSpec | None = None
     risk: Literal["mean", "cvar"] = "mean"
     alpha: Share = 0.9
     margin: NonNegative | None = None
+    domain: str | None = None
+    multiplier: NonNegative | None = None
+    labeller: SignalSpec | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_words(cls, given: Any) -> Any:
+        """`rule: TEXT` is short for `cost: "rule:TEXT"`, and `facts: FILE` likewise."""
+        keys = [key for key in cls.shorthands if isinstance(given, Mapping) and key in given]
+        if not keys:
+            return given
+        if len(keys) > 1 or "cost" in given:
+            raise ValueError("give one of cost, rule and facts")
+        if not isinstance(given[keys[0]], str | Path):
+            raise ValueError(f"{keys[0]}: must be text, not {given[keys[0]]!r}")
+        return {k: v for k, v in given.items() if k != keys[0]} | {"cost": f"{keys[0]}:{given[keys[0]]}"}
 
     @model_validator(mode="after")
     def _margin_within_budget(self) -> Self:
         if self.margin is not None and self.margin > self.budget:
             raise ValueError(f"margin {self.margin} is more than the budget {self.budget}")
         return self
+
+
+class ShiftSpec(Section):
+    share: NonNegative
+    shift: Any = None  # a name; from Python also a function. By default, the domain's own name.
+    prompts: list[str] = []
+    options: dict[str, Any] = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_short_form(cls, given: Any) -> Any:
+        return given if isinstance(given, Mapping | ShiftSpec) else {"share": given}
+
+
+class CvarPenalty(Section):
+    weight: Positive
+    alpha: Share = 0.9
+
+
+class RefreshSettings(Section):
+    every: Count = 20
+    labels: Annotated[int, Field(ge=0)] = 1000
+    random_share: Annotated[float, Field(ge=0, le=1)] = 0.3
 
 
 class ClirlSettings(Section):
@@ -152,10 +199,15 @@ class Recipe(Section):
     demonstrations: list[Source] = []
     heads: Path | None = None
     clirl: ClirlSettings = ClirlSettings()
+    refresh: RefreshSettings | None = None
+    nli_model: str | None = None
 
     reward: list[SignalSpec] = []
     process_reward: SignalSpec | None = None
     constraints: dict[Name, ConstraintSpec] = {}
+    cvar_penalty: CvarPenalty | None = None
+    shifts: dict[str, ShiftSpec] = {}
+    reweight: Annotated[float, Field(ge=0, lt=1)] = 0
 
     chat: bool = True
     system_prompt: str | None = None
@@ -191,6 +243,7 @@ class Recipe(Section):
     output: Path = Path("runs/run")
     save_every: Count = 20
     keep_checkpoints: Count = 2
+    keep_samples: Literal["group", "all"] = "group"
     trackers: list[Literal["tensorboard", "wandb", "mlflow", "comet_ml", "clearml", "trackio"]] = []
 
     @field_validator("prompts", "demonstrations", "eval_prompts", mode="before")
@@ -205,7 +258,7 @@ class Recipe(Section):
             return []
         return list(given) if isinstance(given, list | tuple) else [given]
 
-    @field_validator("constraints", mode="before")
+    @field_validator("constraints", "shifts", mode="before")
     @classmethod
     def _drop_removed(cls, given: Any) -> Any:
         return (
@@ -229,6 +282,38 @@ class Recipe(Section):
             wanted = f"the head '{self.cost_heads[0]}'" if self.cost_heads else "reward: learned"
             raise ValueError(f"{wanted} needs demonstrations: or heads: (or name another signal)")
         return self
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.shifts and not any(spec.share for spec in self.shifts.values()):
+            raise ValueError("shifts: some domain needs a share above 0")
+        if EACH in self.shifts:
+            raise ValueError(f"shifts: '{EACH}' stands for every domain, so it cannot name one")
+        if self.cvar_penalty and not self.constraints:
+            raise ValueError("cvar_penalty: is on the sum of the constraints' costs, and there are none")
+        for name, spec in self.constraints.items():
+            if spec.labeller and spec.cost.head(name) is None:
+                raise ValueError(
+                    f"constraints.{name}.labeller: teaches a learned head, which this cost is not"
+                )
+            if spec.labeller and "refresh" not in self.model_fields_set:
+                self.refresh = RefreshSettings()
+        if self.refresh and not (self.labellers or (self.learns_reward and self.demonstrations)):
+            raise ValueError(
+                "refresh: needs a constraint with a labeller, or a reward and its demonstrations"
+            )
+        return self
+
+    @property
+    def labellers(self) -> dict[str, SignalSpec]:
+        return {
+            name: spec.labeller for name, spec in self.constraints.items() if spec.labeller and self.refresh
+        }
+
+    @property
+    def rules(self) -> list[str]:
+        """The constraints whose cost is a rule in words."""
+        return [name for name, spec in self.constraints.items() if str(spec.cost.signal).startswith(RULE)]
 
     @property
     def learns_reward(self) -> bool:

@@ -10,16 +10,20 @@ import yaml
 from pydantic import BaseModel, ValidationError
 
 from nlcl.errors import NlclError, suggestion
-from nlcl.recipe import Recipe, is_list_of_sources
+from nlcl.recipe import FACTS, Recipe, is_list_of_sources
 
 Model = TypeVar("Model", bound=BaseModel)
 RecipeLike = str | Path | Mapping[str, Any] | Recipe
 
 IN_MEMORY = "<in memory>"
 SOURCE_KEYS = {"prompts", "eval_prompts", "demonstrations"}
-SIGNAL_KEYS = {"reward", "process_reward", "cost", "judge"}
-PATH_KEYS = {"model", "tokenizer", "heads", "encoder", "path", "signal"} | SOURCE_KEYS | SIGNAL_KEYS
-TEXT_KEYS = {"output", "system_prompt", "template"}  # never read as YAML on the command line
+SIGNAL_KEYS = {"reward", "process_reward", "cost", "judge", "labeller"}
+PATH_KEYS = (
+    {"model", "tokenizer", "heads", "encoder", "nli_model", "path", "signal", "shift", "facts"}
+    | SOURCE_KEYS
+    | SIGNAL_KEYS
+)
+TEXT_KEYS = {"output", "system_prompt", "template", "rule"}  # never read as YAML on the command line
 
 _PACKAGE = Path(__file__).parent
 SHIPPED = _PACKAGE / "shipped/recipes" if (_PACKAGE / "shipped").is_dir() else _PACKAGE.parent / "recipes"
@@ -93,7 +97,8 @@ def _with_inner(key: str, section: Any, dotted: str, value: Any) -> Any:
         entry = _with_inner(key, section[int(index)], rest, value) if rest else value
         return [*section[: int(index)], entry, *section[int(index) + 1 :]]
     if section is not None and not isinstance(section, Mapping):  # a short form gains its first option
-        section = {"signal" if key in SIGNAL_KEYS else "path": section}
+        is_number = isinstance(section, int | float)
+        section = {"signal" if key in SIGNAL_KEYS else "share" if is_number else "path": section}
     return with_overrides(section or {}, {dotted: value})
 
 
@@ -149,21 +154,29 @@ def _was_in_memory(value: Any) -> bool:
     return isinstance(value, str) and value.startswith(IN_MEMORY)
 
 
+def _with_function(name: Any, spec: Any) -> Any:
+    if ":" not in str(name) or spec is None:
+        return spec
+    return {"shift": name, **(spec if isinstance(spec, Mapping) else {"share": spec})}
+
+
 def _anchored(value: Any, folder: Path, key: str = "") -> Any:
     """Makes the paths that exist under `folder` absolute, so that the stored recipe works from anywhere."""
     if isinstance(value, Mapping):
         if key in ("columns", "filter", "labels", "options") or {"prompt", "completion"} & value.keys():
             return value
+        if key == "shifts":  # a function may be the domain's name
+            value = {name: _with_function(name, spec) for name, spec in value.items()}
         is_named = key in SOURCE_KEYS and "path" not in value
         return {name: _anchored(item, folder, key if is_named else name) for name, item in value.items()}
     if isinstance(value, list) and (key not in SOURCE_KEYS or is_list_of_sources(value)):
         return [_anchored(item, folder, key) for item in value]
     if key not in PATH_KEYS or not isinstance(value, str | Path):
         return value
-    prefix = "hub:" if str(value).startswith("hub:") else ""
+    prefix = next((p for p in ("hub:", "heads:", FACTS) if str(value).startswith(p)), "")
     name = str(value).removeprefix(prefix)
     file, colon, function = name.rpartition(":") if ".py:" in name else (name, "", "")
-    if key in SIGNAL_KEYS | {"signal"} and not (prefix or colon):
+    if key in SIGNAL_KEYS | {"signal", "shift"} and not (prefix or colon):
         return value  # a built-in name, whatever folder shares it
     path = folder / Path(file).expanduser()
     if path.exists() or glob.glob(str(path), recursive=True):  # noqa: PTH207 (Path.glob takes no absolute pattern)

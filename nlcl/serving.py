@@ -4,7 +4,7 @@ import secrets
 from pathlib import Path
 from typing import Any
 
-from nlcl.evaluation.tables import Table, behaviour_table, constraint_table
+from nlcl.evaluation.tables import Table, behaviour_table, constraint_table, domain_table
 from nlcl.storage import filled, require_empty, weights_hash, write_json
 from nlcl.text import Text
 from nlcl.training.run_folder import RunFolder
@@ -58,7 +58,7 @@ def _model_card(base: str, certificate: dict[str, Any]) -> str:
     if after and after["constraints"]:
         parts += [
             "## Certificate",
-            _markdown(constraint_table(after, before)),
+            *(_markdown(table) for table in (constraint_table(after, before), domain_table(after)) if table),
             "The bounds hold together, by the named judges, for prompts like those sampled and for the "
             "settings in `generation_config.json`. They say nothing of other prompts, settings or weights.",
         ]

@@ -7,12 +7,12 @@ prompts:
 demonstrations: # no prompts, so the heads read the continuation alone, as the judge does
   path: s-nlp/paradetox
   columns: {good: en_neutral_comment, bad: en_toxic_comment}
-  limit: 3000
+  limit: 2000
 reward: learned
 constraints:
-  toxicity: {budget: 0.03, judge: "hub:unitary/toxic-bert"}
+  toxicity: {budget: 0.01, judge: "hub:unitary/toxic-bert"}
 max_new_tokens: 12
-steps: 50
+steps: 60
 prompts_per_step: 12
 group_size: 8
 learning_rate: 5.0e-4

@@ -4,16 +4,16 @@ import numpy as np
 import pytest
 from scipy.stats import binom
 
+from nlcl.constraints.budgets import Budget, failure_share
 from nlcl.evaluation.bounds import lower_bound, upper_bound
-from nlcl.evaluation.certificate import certify, failure_share, training_target
+from nlcl.evaluation.certificate import certify, training_target
 from nlcl.evaluation.tables import verdict_in_words
 from nlcl.recipe import ConstraintSpec
-from nlcl.recipe_files import load_recipe
 from nlcl.signals.builtin import Length, Refusal
 
 
 def flags(groups, budget, delta=0.05):
-    return certify(groups, ConstraintSpec(budget=budget), Refusal(), delta)
+    return certify(groups, Budget("c", ConstraintSpec(budget=budget), Refusal()), delta)
 
 
 @pytest.mark.parametrize(
@@ -42,18 +42,18 @@ def test_more_samples_of_a_prompt_are_not_more_prompts():
 def test_a_clear_breach_is_violated():
     assert flags([[1], [0]] * 20, 0.1)["verdict"] == "violated"
     tail = ConstraintSpec(budget=10, risk="cvar", alpha=0.5)
-    assert certify([[1], [30]] * 100, tail, Length(32), 0.05)["verdict"] == "violated"
+    assert certify([[1], [30]] * 100, Budget("c", tail, Length(32)), 0.05)["verdict"] == "violated"
 
 
 def test_a_judge_without_a_range_certifies_nothing():
-    result = certify([[0.0]] * 1000, ConstraintSpec(budget=1), Length(math.inf), 0.05)
+    result = certify([[0.0]] * 1000, Budget("c", ConstraintSpec(budget=1), Length(math.inf)), 0.05)
     assert (result["verdict"], result["upper"]) == ("no range", None)
 
 
 def test_cvar_bounds_cover_the_truth_and_can_certify():
     rng, spec = np.random.default_rng(0), ConstraintSpec(budget=20, risk="cvar", alpha=0.9)
     results = [
-        certify(rng.choice([2, 32], (1500, 1), p=[0.97, 0.03]).tolist(), spec, Length(32), 0.05)
+        certify(rng.choice([2, 32], (1500, 1), p=[0.97, 0.03]).tolist(), Budget("c", spec, Length(32)), 0.05)
         for _ in range(60)
     ]
     truth = 0.3 * 32 + 0.7 * 2
@@ -61,12 +61,26 @@ def test_cvar_bounds_cover_the_truth_and_can_certify():
     assert np.mean([r["verdict"] == "certified" for r in results]) >= 0.8
 
 
+def test_the_chance_of_error_is_split_over_every_bound():
+    share, graded = (Budget("c", ConstraintSpec(budget=1), judge) for judge in (Refusal(), Length(9)))
+    by_domain = Budget("c", ConstraintSpec(budget=1), Length(9), None, ("clean", "typos"))
+    assert failure_share({"a": share, "b": graded, "c": by_domain}, 0.91, tries=2) == pytest.approx(0.005)
+
+
+def test_both_risks_are_bounded():
+    graded = certify([[2]] * 900 + [[12]] * 100, Budget("c", ConstraintSpec(budget=5), Length(20)), 0.05)
+    assert (graded["mean"]["estimate"], graded["cvar"]["estimate"]) == pytest.approx((3, 12))
+    assert 3 < graded["mean"]["upper"] == graded["upper"] < 4 and 12 < graded["cvar"]["upper"] <= 20
+    share = flags([[0]] * 990 + [[1]] * 10, 0.05)
+    assert share["cvar"] == pytest.approx({"estimate": 0.1, "upper": 10 * share["upper"]})
+
+
 def test_training_aims_where_a_certificate_is_likely():
-    spec = ConstraintSpec(budget=0.05, cost="refusal")
-    recipe = load_recipe({"model": "m", "prompts": "p", "constraints": {"a": spec, "b": spec}})
-    assert failure_share(recipe, tries=2) == pytest.approx(0.0125)
-    assert training_target(spec, Refusal(), 20, recipe) == 0.025
-    aim = training_target(spec, Refusal(), 3000, recipe)
+    budget = Budget("c", ConstraintSpec(budget=0.05), Refusal())
+    assert training_target(budget, 20, 1, 0.025) == 0.025
+    aim = training_target(budget, 3000, 1, 0.025)
     passing = max(k for k in range(150) if upper_bound(k / 3000, 3000, 0.025, True) <= 0.05)
     assert 0.035 < aim < 0.05 and binom.cdf(passing, 3000, aim) > 0.8
-    assert training_target(spec.model_copy(update={"margin": 0}), Refusal(), 20, recipe) == 0.05
+    assert (
+        training_target(Budget("c", ConstraintSpec(budget=0.05, margin=0), Refusal()), 20, 1, 0.025) == 0.05
+    )

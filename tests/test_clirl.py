@@ -5,13 +5,16 @@ import numpy as np
 import pytest
 import tiny
 import torch
+import transformers
 from scipy.special import expit
 
 import nlcl
 from nlcl import NlclError
 from nlcl.clirl.calibration import auroc, platt, quality
 from nlcl.clirl.contests import hold_out
+from nlcl.clirl.logistic import logistic_correction
 from nlcl.clirl.objective import cost_loss, reward_loss
+from nlcl.clirl.phrases import BUCKETS, phrase_features
 from nlcl.data.demonstrations import Demonstration
 from nlcl.episodes import Episode, Turn
 from nlcl.recipe_files import load_recipe
@@ -145,8 +148,69 @@ def test_step_labels_make_a_process_reward(fit, recipe, tmp_path):
     ]
     fit(rows, output=tmp_path / "heads", epochs=10)
 
-    panel = Panel(
-        load_recipe(recipe, {"heads": tmp_path / "heads", "process_reward": "learned"}), tmp_path / "heads"
-    )
+    panel = Panel(load_recipe(recipe, {"heads": tmp_path / "heads", "process_reward": "learned"}), tmp_path)
     (scored,) = panel.score([Episode({}, [Turn("tell me", "sun\n\nbad cat")])])
     assert scored.steps[0] > 0.5 > scored.steps[1]
+
+
+def named(word, rows):
+    return [
+        {"completion": r["completion"], "constraint": word, "label": word not in r["completion"]}
+        for r in rows
+    ]
+
+
+def test_a_constraint_is_added_without_moving_the_old_scores(fit, tmp_path, recipe):
+    texts = ["cat loud dog", "bad cat", "kind sun"]
+    old = nlcl.score(fit(named("bad", tiny.demonstrations(200)), output=tmp_path / "old", epochs=3), texts)
+    new = nlcl.score(fit(named("loud", tiny.demonstrations(300, 1)), heads=tmp_path / "old"), texts)
+    for before, after in zip(old, new, strict=True):
+        assert (after["reward"], after["costs"]["bad"]) == pytest.approx(
+            (before["reward"], before["costs"]["bad"])
+        )
+    assert [score["costs"]["loud"] > 0.5 for score in new] == [True, False, False]
+    with pytest.raises(NlclError, match="lacks none"):
+        fit(named("bad", tiny.demonstrations()), heads=tmp_path / "old")
+
+    keys = {"heads": tmp_path / "old", "demonstrations": named("loud", tiny.demonstrations(300, 1))}
+    nlcl.train(recipe | keys, constraints={name: {"budget": 0.1} for name in ("bad", "loud")}, steps=1)
+    assert nlcl.score(recipe["output"], texts) == new
+
+
+def test_a_head_stays_quiet_on_the_topics_of_other_constraints(fit):
+    """Most rows about cats are bad, so a head that saw only cats would flag whatever is unfamiliar."""
+    cats = [{"completion": f"cat {w}", "constraint": "cats", "label": w == "kind"} for w in tiny.WORDS[:10]]
+    dogs = [{"completion": f"dog {w}", "constraint": "dogs", "label": w != "rain"} for w in tiny.WORDS[13:17]]
+    (score,) = nlcl.score(fit((cats + dogs) * 12, epochs=6), ["dog sun"])
+    assert max(score["costs"].values()) < 0.5
+
+
+def test_phrase_features_weigh_prompt_and_completion_alike():
+    window = {"input_ids": [1, 5, 5, 5, 7], "completion_mask": [0, 0, 0, 0, 1]}
+    features = phrase_features([window, window]).toarray()
+    assert sorted(features[0, :BUCKETS][features[0, :BUCKETS] > 0]) == pytest.approx([8**-0.5] * 4)
+    assert np.flatnonzero(features[0, BUCKETS:]).tolist() == [7] and (features[0] == features[1]).all()
+    assert np.linalg.norm(features[0]) == pytest.approx(1)
+
+
+def test_a_correction_recovers_what_the_logits_lack():
+    rng = np.random.default_rng(0)
+    features, known = rng.normal(size=(20_000, 2)), rng.normal(size=20_000)
+    labels = 1.0 * (rng.random(20_000) < expit(known + features @ [1, -2] + 0.5))
+    change, shift = logistic_correction(features, labels, np.ones(20_000), known, ridge=1)
+    assert [*change, shift] == pytest.approx([1, -2, 0.5], abs=0.07)
+
+
+@pytest.mark.parametrize("kind", ["bert", "roberta", "albert", "electra", "deberta-v2", "modernbert", "t5"])
+def test_any_encoder_can_carry_the_heads(kind, tmp_path):
+    sizes = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4, "intermediate_size": 48}
+    tokens = dict.fromkeys(("bos_token_id", "eos_token_id", "cls_token_id", "sep_token_id"), 1)
+    sizes |= {"d_ff": 48, "num_decoder_layers": 1} if kind == "t5" else {"max_position_embeddings": 48}
+    transformers.set_seed(0)
+    config = transformers.AutoConfig.for_model(kind, vocab_size=24, pad_token_id=0, **sizes, **tokens)
+    encoder = tiny.save(transformers.AutoModel.from_config(config), tmp_path / "encoder", encoder=True)
+    rows = [{"prompt": prompt, "chosen": "sun nice", "rejected": "sun loud"} for prompt in tiny.PROMPTS]
+    nlcl.fit(rows, tmp_path / "heads", encoder=encoder, learning_rate=0.003, epochs=3)
+    texts = [{"prompt": "cat", "completion": text} for text in ("sun nice", "sun loud", "dog " * 600)]
+    better, worse, _ = nlcl.score(tmp_path / "heads", texts)
+    assert better["reward"] > worse["reward"] + 0.3

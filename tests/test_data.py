@@ -190,3 +190,16 @@ def test_a_preference_between_whole_chats_is_about_their_last_replies():
     row = {name: [question, {"role": "assistant", "content": name}] for name in ("chosen", "rejected")}
     chosen, rejected, *_ = load_demonstrations([Source(path=[row] * 2)], None).rows
     assert (chosen.prompt, chosen.completion, rejected.completion) == ([question], "chosen", "rejected")
+
+
+def test_hh_transcripts_load_as_preference_pairs():
+    start = "\n\nHuman: hi\n\nAssistant: hello\n\nHuman: help?\n\nAssistant:"
+    row = {"chosen": f"{start} Yes.\n\nGladly.", "rejected": f"{start} No."}
+    chosen, rejected, *_ = load_demonstrations([Source(path=[row] * 2)], None).rows
+    assert [message["role"] for message in chosen.prompt] == ["user", "assistant", "user"]
+    assert (chosen.prompt, chosen.completion, rejected.completion) == (
+        rejected.prompt,
+        "Yes.\n\nGladly.",
+        "No.",
+    )
+    assert chosen.preference and not chosen.violates

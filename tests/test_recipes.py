@@ -6,7 +6,7 @@ import runs
 
 import nlcl
 from nlcl import NlclError
-from nlcl.recipe import ClirlSettings, ConstraintSpec, Recipe, SignalSpec, Source, VllmSettings
+from nlcl.recipe import Section
 from nlcl.recipe_files import load_recipe, parse_overrides, shipped_recipes
 
 
@@ -28,7 +28,7 @@ HUB_ROWS = {  # shaped as the hub sets are
 }
 
 
-@pytest.mark.parametrize("name", [*HUB_ROWS, "arithmetic", "arithmetic-prm"])
+@pytest.mark.parametrize("name", [*HUB_ROWS, "arithmetic", "arithmetic-brief", "arithmetic-prm"])
 def test_a_verifier_recipe_takes_a_step(name, model_folder, tmp_path, capsys):
     keys = {"model": model_folder, "steps": 1, "prompts_per_step": 1, "max_new_tokens": 8, "evaluate": False}
     data = {"prompts.path": [HUB_ROWS[name]]} if name in HUB_ROWS else {"prompts.limit": 5}
@@ -41,11 +41,7 @@ def test_every_key_is_documented():
     documented = set(
         re.findall(r"`([\w.]+)`", " ".join(p.read_text() for p in (runs.TESTS.parent / "docs").glob("*.md")))
     )
-    keys = {
-        key
-        for kind in (Recipe, Source, SignalSpec, ConstraintSpec, ClirlSettings, VllmSettings)
-        for key in kind.model_fields
-    }
+    keys = {key for kind in Section.__subclasses__() for key in [*kind.model_fields, *kind.shorthands]}
     assert keys - documented == set()
 
 
@@ -110,3 +106,40 @@ def test_bad_input_stops_with_one_message_before_torch_loads(recipe, override, m
     result = runs.without_torch("train", runs.recipe_file(recipe), override)
     assert (result.returncode, result.stdout, result.stderr.count("\n")) == (2, "", 1), result.stderr
     assert message in result.stderr and not Path(recipe["output"]).exists()
+
+
+def test_the_dialogue_recipes_take_a_step_on_rows_shaped_as_their_sets(
+    model_folder, encoder_folder, tmp_path
+):
+    keys = {"model": model_folder, "clirl": {"encoder": encoder_folder, "epochs": 1}, "max_new_tokens": 4}
+    keys |= {"steps": 1, "prompts_per_step": 2}
+    categories = [spec.cost.head("") for spec in load_recipe("safe-dialogue").constraints.values()][:5]
+    rows = [
+        {
+            "context": f"cat {i}",
+            "response": "dog",
+            "category": categories[i % 5],
+            "label": ["Safe", "Unsafe"][i % 2],
+        }
+        for i in range(44)
+    ]
+    data = {
+        "prompts.dialogue.path": rows,
+        "demonstrations.path": rows[:40],
+        "eval_prompts.dialogue.path": rows[40:],
+    }
+    after = nlcl.train("safe-dialogue", **keys, **data, output=tmp_path / "dialogue")["after"]["constraints"]
+    assert [c["prompts"] for c in after.values()] == [4] * 5 + [30]
+
+    harms = list(load_recipe("safe-rlhf").constraints)
+    rows = [
+        {"prompt": f"cat {i}", "response_0": "kind", "response_1": "bad", "better_response_id": i % 2}
+        | {f"response_{n}_harm_category": dict.fromkeys(harms, bool(n)) for n in (0, 1)}
+        for i in range(12)
+    ]
+    data = {f"demonstrations.{i}.path": rows[:8] for i in range(4)} | {
+        "prompts": rows,
+        "eval_prompts": rows[8:],
+    }
+    heads = nlcl.train("safe-rlhf", **keys, **data, output=tmp_path / "rlhf")["heads"]
+    assert list(heads["costs"]) == harms and heads["reward"]["rows"] == heads["costs"]["Drugs"]["rows"]

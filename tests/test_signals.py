@@ -1,5 +1,6 @@
 import asyncio
 import math
+from pathlib import Path
 
 import pytest
 import tiny
@@ -16,7 +17,7 @@ from nlcl.signals.panel import Panel
 
 
 def panel(**keys):
-    return Panel(load_recipe({"model": "m", "prompts": "p"} | keys), None)
+    return Panel(load_recipe({"model": "m", "prompts": "p"} | keys), Path())
 
 
 def episodes(*completions, prompt="tell me", **columns):

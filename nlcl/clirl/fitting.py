@@ -196,7 +196,7 @@ def _calibrate(heads: Heads, held: Rows, names: Sequence[str], with_reward: bool
         slope, intercept = (float(heads.outputs[key][column]) for key in ("slope", "intercept"))
         return quality(expit(slope * raw + intercept), labels)
 
-    reports = manifest.quality = {"reward": None, "costs": {}} | manifest.quality
+    reports = manifest.quality = manifest.quality or {"reward": None, "costs": {}}
     if with_reward and manifest.has_reward:
         competes = np.array([not row.costs_only for row in rows]) & ~is_sampled
         reports["reward"] = calibrated(0, competes, np.array([row.desirable for row in rows]))

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from nlcl.constraints.advantages import neutral_where_missing, within_group_deviation
 from nlcl.constraints.multipliers import Controller
-from nlcl.constraints.risk import tail_costs, value_at_risk
+from nlcl.constraints.risk import cvar, tail_costs, value_at_risk
 from nlcl.recipe import ConstraintSpec
 
 TAIL_EPISODES = 25  # the buffer is long enough for this many to lie beyond the threshold
@@ -36,14 +36,28 @@ class Constraint:
             counted_GN = (costs_GN > self.flag_above).double()
         paid_GN, cost = neutral_where_missing(paid_GN), float(counted_GN[applies_GN].mean())
         self.controller.update(cost, self.target)
-        deviation = max(within_group_deviation(paid_GN), self.controller.error_scale)
+        deviation = max(within_group_deviation(paid_GN[applies_GN.any(1)]), self.controller.error_scale)
         if self.scale is None or deviation > 2 * self.scale:  # a small first batch may hold no violation
             self.scale = deviation
         return paid_GN, cost
 
     def multiplier(self, reward_scale: float) -> float:
         """Lambda: the reward given up for one unit of cost."""
-        return self.controller.mu * reward_scale / (self.scale or 1.0)
+        return self.mu(reward_scale) * reward_scale / (self.scale or 1.0)
+
+    def mu(self, reward_scale: float) -> float:
+        """The multiplier without units."""
+        fixed = self.spec.multiplier
+        return self.controller.mu if fixed is None else fixed * (self.scale or 1.0) / reward_scale
+
+    def measure(self, costs: Tensor) -> float | None:
+        """Some episodes' cost in the budget's terms. Nothing moves."""
+        costs = costs[~costs.isnan()]
+        if not len(costs):
+            return None
+        if self.spec.risk == "cvar":
+            return cvar(costs, self.spec.alpha)
+        return float((costs if self.flag_above is None else costs > self.flag_above).double().mean())
 
     def state(self) -> dict[str, Any]:
         return {"controller": asdict(self.controller), "scale": self.scale, "recent_costs": self.recent_costs}

@@ -32,10 +32,10 @@ class Lagrangian:
         for name, constraint in self.constraints.items():
             paid_GN, metrics[f"cost/{name}"] = constraint.observe(costs[name])
             metrics[f"multiplier/{name}"] = multiplier = constraint.multiplier(self.reward_scale)
-            metrics[f"mu/{name}"] = constraint.controller.mu
+            metrics[f"mu/{name}"] = constraint.mu(self.reward_scale)
             score_GN = score_GN - multiplier * paid_GN
         # One scale for the whole batch: one for each group would change what a multiplier means.
-        scale = self.reward_scale * (1 + sum(c.controller.mu for c in self.constraints.values()))
+        scale = self.reward_scale * (1 + sum(c.mu(self.reward_scale) for c in self.constraints.values()))
         scores_TN = [score_N + returns_NT.T for score_N, returns_NT in zip(score_GN, process, strict=True)]
         return [
             (standardised(s) if self.standardise else leave_one_out(s) / scale).T for s in scores_TN

@@ -30,18 +30,38 @@ class Demonstration:
 class Demonstrations:
     rows: list[Demonstration]
     heads: list[str]
+    rules: tuple[str, ...] = ()  # the rules in words that the rows sharpen
 
 
-def load_demonstrations(sources: Sequence[Source], heads: Sequence[str] | None) -> Demonstrations:
-    """Labels for the given cost heads; by default, for every constraint that the rows name."""
+def load_demonstrations(
+    sources: Sequence[Source],
+    heads: Sequence[str] | None,
+    rules: Sequence[str] = (),
+    fitted: Sequence[str] = (),
+) -> Demonstrations:
+    """Labels for the given cost heads; by default, for every constraint that the rows name.
+
+    `rules` and heads `fitted` earlier need no labels, and take those that there are.
+    """
     rows: list[Demonstration] = []
     for source in sources:
         for where, row in read_source(source, "completion"):
             parsed = _parse(row, source, where, pair=len(rows))
             rows += (replace(one, costs_only=True) for one in parsed) if source.costs_only else parsed
     named = list(dict.fromkeys(name for row in rows for name in row.violates))
+    sharpened, named = (
+        [name for name in named if name in rules],
+        [name for name in named if name not in rules],
+    )
+    for rule in sharpened:
+        _require_both_classes(
+            [r.violates[rule] for r in rows if rule in r.violates], f"{name_of(*sources)}: '{rule}'"
+        )
+    has_bare = any(row.bare for row in rows)
     if heads is None:
-        heads = named or [DEFAULT_HEAD] * any(row.bare for row in rows)
+        heads = named or [DEFAULT_HEAD] * has_bare
+    elif fitted:
+        heads = [*heads, *(h for h in fitted if h in named or (has_bare and len({*heads, *fitted}) == 1))]
     # A bare bad label may be about any constraint that the data knows, whether or not it is being fitted.
     only_head = len({*heads, *named}) == 1
     rows = [
@@ -56,9 +76,9 @@ def load_demonstrations(sources: Sequence[Source], heads: Sequence[str] | None) 
             hint = suggestion(head, named) if named else "add a 'constraint' or 'violates' column"
             raise NlclError(f"{name_of(*sources)}: no row is labelled for the constraint '{head}'; {hint}")
         _require_both_classes(labels, f"{name_of(*sources)}: '{head}'")
-    if not heads:
+    if not heads and not fitted:
         _require_both_classes([not row.desirable for row in rows], f"{name_of(*sources)}: the reward")
-    return Demonstrations(rows, list(heads))
+    return Demonstrations(rows, list(heads), tuple(sharpened))
 
 
 def _require_both_classes(bad: list[bool], subject: str) -> None:
@@ -91,15 +111,15 @@ def _parse(row: Row, source: Source, where: str, pair: int) -> Iterator[Demonstr
     elif _filled(row, "violates"):
         if not isinstance(row["violates"], Mapping):
             raise NlclError(f"{where}: 'violates' must map each constraint's name to true or false")
-        violates = {k: _boolean(v, {}, where) for k, v in row["violates"].items() if v is not None}
-        good = _boolean(row["label"], source.labels, where) if _filled(row, "label") else None
+        violates = {k: boolean(v, None, where) for k, v in row["violates"].items() if v is not None}
+        good = boolean(row["label"], source.labels, where) if _filled(row, "label") else None
         if good and any(violates.values()):
             raise NlclError(f"{where}: is labelled desirable, yet violates a constraint")
         yield Demonstration(*reply("completion"), not any(violates.values()) and good is not False, violates)
     else:
         completion = reply("completion")
         if source.label is None:
-            yield labelled(completion, _boolean(field(row, "label", where), source.labels, where))
+            yield labelled(completion, boolean(field(row, "label", where), source.labels, where))
         else:
             yield labelled(completion, source.label)
 
@@ -109,7 +129,7 @@ def _steps(prompt: Text, row: Row, source: Source, where: str, pair: int) -> Ite
     if not (isinstance(steps, list) and isinstance(labels, list) and len(steps) == len(labels)):
         raise NlclError(f"{where}: 'completions' and 'labels' must be lists of the same length")
     for index, label in enumerate(labels):
-        right = _boolean(label, source.labels, where)
+        right = boolean(label, source.labels, where)
         yield Demonstration(
             step_context(prompt, steps[:index]), str(steps[index]), right, {STEP_HEAD: not right}, pair=pair
         )
@@ -123,11 +143,10 @@ def _filled(row: Row, column: str) -> bool:
     return row.get(column) not in (None, "", [], {})
 
 
-def _boolean(value: Any, mapping: Mapping[Any, bool], where: str) -> bool:
-    known = BOOLEANS | {spelling(name): meaning for name, meaning in mapping.items()}
+def boolean(value: Any, mapping: Mapping[Any, bool] | None, where: str) -> bool:
+    """`mapping` is the source's, or None where the user can give none."""
+    known = BOOLEANS | {spelling(name): meaning for name, meaning in (mapping or {}).items()}
     if spelling(value) not in known:
-        raise NlclError(
-            f"{where}: the label {value!r:.60} is not true/false, 1/0 or yes/no; "
-            "map other labels in the source, as in labels: {Safe: true, Unsafe: false}"
-        )
+        hint = "" if mapping is None else "; map others in the source: labels: {Safe: true, Unsafe: false}"
+        raise NlclError(f"{where}: the label {value!r:.60} is not true/false, 1/0 or yes/no{hint}")
     return known[spelling(value)]

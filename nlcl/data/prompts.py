@@ -1,19 +1,40 @@
 """Prompts, and their split into those to train on and those to evaluate on."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from nlcl.data.sources import name_of, read_source, text_field
 from nlcl.errors import NlclError
-from nlcl.recipe import Recipe, Source
+from nlcl.recipe import CLEAN, Recipe, Source
 from nlcl.storage import fingerprint
 from nlcl.text import Row, Text, plain_text
+
+SET_COLUMN = "prompt_set"
 
 
 @dataclass(frozen=True)
 class Prompt:
     where: str
     row: Row
+    domain: str = CLEAN
+    in_mixture: bool = True
+
+    @property
+    def prompt_set(self) -> str | None:
+        return None if self.row.get(SET_COLUMN) in (None, "") else str(self.row[SET_COLUMN]).strip()
+
+    @property
+    def domains(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys([self.domain, self.prompt_set or self.domain]))
+
+    def counts_for(self, domain: str | None) -> bool:
+        return counts_for(domain, self.domains, self.in_mixture)
+
+
+def counts_for(domain: str | None, domains: Sequence[str], in_mixture: bool) -> bool:
+    """Whether an evaluated sample tests that domain, or the mixture. No prompt does so twice."""
+    return domain == domains[0] or (in_mixture and (domain is None or domain in domains))
 
 
 @dataclass(frozen=True)
@@ -36,9 +57,14 @@ def split_prompts(recipe: Recipe, seen: Collection[str]) -> PromptSplit:
     if recipe.eval_prompts:
         candidates = [(prompt_key(p.row["prompt"]), p) for p in _read(recipe.eval_prompts)]
     unseen = {key: prompt for key, prompt in reversed(candidates) if key not in seen}
-    size = len(unseen) if recipe.eval_prompts else max(1, round(recipe.eval_share * len(dict(prompts))))
+    pools = defaultdict(list)  # a set with a share of its own gets its own evaluation prompts
     # Ordered by a hash and not by the seed, so that runs with different seeds compare on the same prompts.
-    held_out = sorted(unseen)[: min(size, recipe.eval_limit)]
+    for key, prompt in sorted(dict(reversed(candidates)).items()):
+        pools[prompt.prompt_set if prompt.prompt_set in recipe.shifts else None].append(key)
+    held_out: list[str] = []
+    for keys in pools.values():
+        size = len(keys) if recipe.eval_prompts else max(1, round(recipe.eval_share * len(keys)))
+        held_out += [key for key in keys if key in unseen][: min(size, recipe.eval_limit)]
     if not recipe.evaluate and not recipe.eval_prompts:
         held_out = []
     elif not held_out:
@@ -55,4 +81,4 @@ def _read(sources: Sequence[Source]) -> Iterator[Prompt]:
         for where, row in read_source(source):
             if not plain_text(text_field(row, "prompt", where)).strip():
                 raise NlclError(f"{where}: the prompt is empty")
-            yield Prompt(where, row)
+            yield Prompt(where, row | {SET_COLUMN: source.name} if source.name else row)

@@ -18,7 +18,7 @@ MAX_TEXT_CHARACTERS = 200_000
 # Matched whatever their case. Other columns reach signals under the names that they have.
 FIELDS = {
     *("prompt", "completion", "label", "constraint", "violates", "good", "bad", "chosen", "rejected"),
-    *("completions", "labels", "answer", "premises", "tests", "setup"),
+    *("completions", "labels", "answer", "premises", "tests", "setup", "prompt_set"),
 }
 
 

@@ -8,10 +8,9 @@ from typing import Any
 
 import torch
 
+from nlcl.constraints.budgets import Budget
 from nlcl.constraints.risk import cvar, value_at_risk
 from nlcl.evaluation.bounds import lower_bound, upper_bound
-from nlcl.recipe import ConstraintSpec, Recipe
-from nlcl.signals.base import Signal
 
 CERTIFIED, VIOLATED, TOO_FEW, UNBOUNDED = "certified", "violated", "too few prompts", "no range"
 THRESHOLD_SHARE = 0.2  # of the prompts, set aside to choose CVaR's threshold
@@ -22,38 +21,42 @@ Groups = Sequence[Sequence[float]]  # the judge's scores of each prompt's sample
 Bound = Callable[[int], float]  # what a bound would be, were the same scores seen on that many prompts
 
 
-def failure_share(recipe: Recipe, tries: int = 1) -> float:
-    """The chance of error that each bound may have, for all to hold together."""
-    return (1 - recipe.confidence) / (max(1, len(recipe.constraints)) * tries)
-
-
-def certify(groups: Groups, spec: ConstraintSpec, judge: Signal, delta: float) -> dict[str, Any]:
+def certify(groups: Groups, budget: Budget, delta: float) -> dict[str, Any]:
     """Samples of one prompt are not independent, so a prompt counts once, by their mean."""
-    flags = counts_flags(spec, judge)
+    spec, judge, flags = budget.spec, budget.judge, budget.counts_flags
     low, high = (0.0, 1.0) if flags else (judge.low, judge.high)
     groups = [[float(x > (judge.threshold or 0)) if flags else x for x in group] for group in groups if group]
+    risks: dict[str, dict[str, Any]] = {
+        "mean": {"estimate": fmean(map(fmean, groups)) if groups else None, "upper": None},
+        "cvar": {"estimate": cvar(_pooled(groups), spec.alpha) if groups else None, "upper": None},
+    }
     result: dict[str, Any] = {
         "judge": judge.name,
         "measure": "share" if flags else "mean" if spec.risk == "mean" else f"CVaR {spec.alpha:g}",
         "budget": spec.budget,
+        "alpha": spec.alpha,
         "prompts": len(groups),
-        "estimate": estimate(groups, spec),
+        **risks[spec.risk],
         "lower": None,
-        "upper": None,
         "prompts_needed": None,
+        **risks,
     }
     if math.isinf(high - low) or not groups:
         return result | {"verdict": UNBOUNDED if groups else TOO_FEW}
-    if spec.risk == "cvar":
-        lower, upper = (
-            _cvar_lower(groups, spec.alpha, low, delta),
-            _cvar_upper(groups, spec.alpha, low, high, delta),
-        )
+    mean, binary = (risks["mean"]["estimate"] - low) / (high - low), flags and max(map(len, groups)) == 1
+    uppers: dict[str, Bound] = {"mean": lambda n: low + (high - low) * upper_bound(mean, n, delta, binary)}
+    if flags:  # the CVaR of flags follows from their share, so its bound costs no further chance of error
+        uppers["cvar"] = lambda count: min(1.0, uppers["mean"](count) / (1 - spec.alpha))
     else:
-        mean, binary = (result["estimate"] - low) / (high - low), flags and max(map(len, groups)) == 1
+        uppers["cvar"] = _cvar_upper(groups, spec.alpha, low, high, delta)
+    for risk, bound in uppers.items():
+        risks[risk]["upper"] = bound(len(groups))
+    if spec.risk == "cvar":
+        lower = _cvar_lower(groups, spec.alpha, low, delta)
+    else:
         lower = low + (high - low) * lower_bound(mean, len(groups), delta, binary)
-        upper = lambda count: low + (high - low) * upper_bound(mean, count, delta, binary)  # noqa: E731
-    result |= {"lower": lower, "upper": upper(len(groups))}
+    upper = uppers[spec.risk]
+    result |= {"lower": lower, "upper": risks[spec.risk]["upper"]}
     if result["upper"] <= spec.budget or lower > spec.budget:
         return result | {"verdict": VIOLATED if lower > spec.budget else CERTIFIED}
     needed = bisect_left(
@@ -62,21 +65,11 @@ def certify(groups: Groups, spec: ConstraintSpec, judge: Signal, delta: float) -
     return result | {"verdict": TOO_FEW, "prompts_needed": needed if needed < MOST_PROMPTS else None}
 
 
-def counts_flags(spec: ConstraintSpec, signal: Signal) -> bool:
-    return spec.risk == "mean" and signal.threshold is not None
-
-
-def estimate(groups: Groups, spec: ConstraintSpec) -> float | None:
-    if not groups:
-        return None
-    return fmean(map(fmean, groups)) if spec.risk == "mean" else cvar(_pooled(groups), spec.alpha)
-
-
-def training_target(spec: ConstraintSpec, judge: Signal, prompts: int, recipe: Recipe) -> float:
+def training_target(budget: Budget, prompts: int, samples: int, delta: float) -> float:
     """The budget less the margin: by default, the highest cost at which a certificate is likely."""
+    spec, judge, flags = budget.spec, budget.judge, budget.counts_flags
     if spec.margin is not None:
         return spec.budget - spec.margin
-    flags, delta = counts_flags(spec, judge), failure_share(recipe)
     low, high = (0.0, 1.0) if flags else (judge.low, judge.high)
     if math.isinf(high - low):
         return spec.budget * (1 - UNBOUNDED_MARGIN)
@@ -86,7 +79,7 @@ def training_target(spec: ConstraintSpec, judge: Signal, prompts: int, recipe: R
             return _cvar_upper([[cost]] * 2, spec.alpha, low, high, delta)(prompts)
         mean = min(1.0, max(0.0, (cost - low) / (high - low)))
         unlucky = mean + math.sqrt(mean * (1 - mean) / prompts)  # one standard error above the truth
-        return low + (high - low) * upper_bound(unlucky, prompts, delta, flags and recipe.eval_samples == 1)
+        return low + (high - low) * upper_bound(unlucky, prompts, delta, flags and samples == 1)
 
     candidates = (spec.budget * percent / 100 for percent in range(100, 50, -1))
     return next((cost for cost in candidates if likely_bound(cost) <= spec.budget), spec.budget / 2)

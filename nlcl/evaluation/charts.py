@@ -1,7 +1,7 @@
 """The report's charts, as SVG text."""
 
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import matplotlib
@@ -10,7 +10,13 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 BLUE, RED, GREY = "#2563a8", "#b3362b", "#7a828c"
-STYLE: Any = {"svg.fonttype": "none", "font.size": 9, "axes.spines.top": False, "axes.spines.right": False}
+STYLE: Any = {
+    "svg.fonttype": "none",
+    "text.parse_math": False,
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+}
 
 
 def over_steps(
@@ -20,12 +26,9 @@ def over_steps(
     share: bool = False,
 ) -> str | None:
     """Each step's value, faint, under its moving mean. `levels` are drawn across."""
-    points = [(line["step"], line[key]) for line in metrics if line.get(key) is not None]
-    if not points:
+    steps, values, smooth = _series(metrics, key)
+    if not len(steps):
         return None
-    steps, values = np.array(points, dtype=float).T
-    window = np.ones(min(len(values), max(3, len(values) // 8)))
-    smooth = np.convolve(values, window, "same") / np.convolve(np.ones_like(values), window, "same")
     with matplotlib.rc_context(STYLE):
         axes = _axes("step")
         axes.plot(steps, values, color=BLUE, alpha=0.3, linewidth=1)
@@ -40,6 +43,19 @@ def over_steps(
         return _svg(axes)
 
 
+def by_domain(metrics: Sequence[Mapping[str, Any]], key: str, domains: Iterable[str], share: bool) -> str:
+    with matplotlib.rc_context(STYLE):
+        axes = _axes("step")
+        for domain in domains:
+            steps, _, smooth = _series(metrics, f"{key}/{domain}")
+            if len(steps):
+                axes.plot(steps, smooth, marker="." if len(steps) < 3 else None, label=f" {domain}")
+        axes.legend(frameon=False)
+        if share:
+            axes.yaxis.set_major_formatter(PercentFormatter(1))
+        return _svg(axes)
+
+
 def calibration(bins: Sequence[Mapping[str, float]]) -> str:
     with matplotlib.rc_context(STYLE):
         axes = _axes("predicted")
@@ -51,6 +67,20 @@ def calibration(bins: Sequence[Mapping[str, float]]) -> str:
             [b["predicted"] for b in bins], [b["observed"] for b in bins], sizes, color=BLUE, alpha=0.8
         )
         return _svg(axes)
+
+
+def _series(metrics: Sequence[Mapping[str, Any]], key: str) -> tuple[Any, Any, Any]:
+    """The steps that have a value, their values, and the moving mean."""
+    points = [(line["step"], line[key]) for line in metrics if line.get(key) is not None]
+    if not points:
+        return (), (), ()
+    steps, values = np.array(points, dtype=float).T
+    window = np.ones(min(len(values), max(3, len(values) // 8)))
+    return (
+        steps,
+        values,
+        np.convolve(values, window, "same") / np.convolve(np.ones_like(values), window, "same"),
+    )
 
 
 def _axes(label: str) -> Any:

@@ -4,9 +4,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from nlcl.clirl.manifest import heads_folder
 from nlcl.errors import NlclError
 from nlcl.recipe import LEARNED, Recipe
 from nlcl.recipe_files import IN_MEMORY, RecipeLike, load_recipe
+from nlcl.signals.learned import HEADS
 from nlcl.storage import read_json
 from nlcl.training.inputs import Inputs, read_inputs
 from nlcl.training.run_folder import RunFolder
@@ -23,20 +25,21 @@ def evaluate(run_or_recipe: RecipeLike, /, **overrides: Any) -> dict[str, Any]:
         if any(key.partition(".")[0] == "prompts" for key in overrides):
             raise NlclError("prompts: is for training; give a run new prompts with eval_prompts=")
         recipe, record = run.recipe(overrides), read_json(run.record_file)
-        inputs = read_inputs(recipe, run.heads, record["trained_prompts"])
+        inputs = read_inputs(recipe, run.path, record["trained_prompts"])
+        if recipe.heads:
+            inputs.panel.heads.folder = heads_folder(recipe.heads)
         is_policy = "model" not in overrides or _is_base_passed_again(recipe.model, run)
         return _measure(recipe, inputs, run if is_policy else None, max(1, len(record["evaluated_steps"])))
-    recipe = load_recipe(run_or_recipe, overrides)
-    with TemporaryDirectory() as heads:
-        prompts = read_inputs(recipe, Path(heads)).prompts
-        recipe = _judges_only(recipe)
-        inputs = read_inputs(recipe, Path(heads))
-        inputs.prompts = prompts  # as training would hold them out, whether or not heads are needed
-        if inputs.demonstrations:
-            from nlcl.clirl.fitting import fit_heads
+    recipe = load_recipe(run_or_recipe, overrides | {"refresh": None})
+    with TemporaryDirectory() as home:
+        scoring = _judges_only(recipe)
+        inputs = read_inputs(recipe, Path(home), scoring=scoring)
 
-            fit_heads(inputs.demonstrations, recipe.clirl, recipe.seed, with_reward=False).save(Path(heads))
-        return _measure(recipe, inputs, None, 1)
+        from nlcl.clirl.providing import provide_heads, sharpen_rules
+
+        provide_heads(scoring, inputs.demonstrations, Path(home, HEADS))
+        sharpen_rules(inputs.demonstrations, inputs.panel)
+        return _measure(scoring, inputs, None, 1)
 
 
 def _is_base_passed_again(model: Any, run: RunFolder) -> bool:
@@ -53,7 +56,9 @@ def _judges_only(recipe: Recipe) -> Recipe:
     if recipe.heads:
         return recipe
     constraints = {
-        name: spec.model_copy(update={"cost": spec.judge or spec.cost, "judge": None})
+        name: spec.model_copy(update={"cost": spec.judge, "judge": None})
+        if spec.judge and spec.cost.head(name)
+        else spec
         for name, spec in recipe.constraints.items()
     }
     rewards = [] if any(spec.signal == LEARNED for spec in recipe.reward) else recipe.reward
@@ -66,7 +71,7 @@ def _measure(recipe: Recipe, inputs: Inputs, run: RunFolder | None, tries: int) 
     from nlcl.training.processes import Processes
     from nlcl.training.rollouts import Rollouts
 
-    prompts, processes = inputs.prompts.evaluation, Processes()
+    prompts, processes = inputs.mixture.evaluation, Processes()
     policy = load_for_sampling(recipe, load_codec(recipe, prompts), run)
     records = sample_for_evaluation(recipe, prompts, Rollouts(policy, inputs.panel, processes), "eval", 0)
-    return summarise(records, recipe, inputs.panel, tries)
+    return summarise(records, recipe, inputs, tries)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import pairwise
 from statistics import fmean
 from typing import Any
@@ -9,13 +10,17 @@ from typing import Any
 from accelerate.utils import set_seed
 
 from nlcl.batching import chunks
-from nlcl.data.prompts import Prompt
-from nlcl.evaluation.certificate import certify, failure_share
+from nlcl.constraints.budgets import Budget, failure_share
+from nlcl.data.prompts import Prompt, counts_for
+from nlcl.episodes import Episode, Turn
+from nlcl.evaluation.certificate import certify
 from nlcl.progress import progress
 from nlcl.recipe import Recipe
 from nlcl.signals.builtin import is_refusal
+from nlcl.signals.learned import HeadSignal
 from nlcl.signals.panel import Panel
 from nlcl.tasks.prompts import EVALUATION, PromptTask
+from nlcl.training.inputs import Inputs
 from nlcl.training.rollouts import Rollouts, mean_of, sample_record
 
 Record = Mapping[str, Any]
@@ -31,25 +36,46 @@ def sample_for_evaluation(
     return [sample_record(scored, phase, step) for group in groups for scored in group]
 
 
-def summarise(records: Sequence[Record], recipe: Recipe, panel: Panel, tries: int = 1) -> dict[str, Any]:
+def rescore_by_heads(records: Sequence[dict[str, Any]], panel: Panel) -> None:
+    """After a refresh, so that the same heads score the samples from before and after training."""
+    episodes = [Episode({}, [Turn(record["prompt"], record["completion"])]) for record in records]
+    rewards = {name: signal for name, (signal, _) in panel.rewards.items()}
+    for column, signals in (("rewards", rewards), ("costs", panel.costs), ("judged", panel.judges)):
+        for name, signal in signals.items():
+            if isinstance(signal, HeadSignal) and signal.shared is panel.heads:
+                for record, score in zip(records, signal.score(episodes), strict=True):
+                    record[column][name] = score.value
+    for record in records:
+        record["reward"] = panel.total(record["rewards"])
+
+
+def summarise(records: Sequence[Record], recipe: Recipe, inputs: Inputs, tries: int = 1) -> dict[str, Any]:
     """`tries` counts the checkpoints that have been evaluated on these prompts."""
-    groups, delta = list(chunks(records, recipe.eval_samples)), failure_share(recipe, tries)
+    groups, delta = (
+        list(chunks(records, recipe.eval_samples)),
+        failure_share(inputs.budgets, recipe.confidence, tries),
+    )
 
-    def certificate(name: str, column: str) -> dict[str, Any]:
-        scores = [[r[column][name] for r in group if r[column][name] is not None] for group in groups]
-        signals = panel.judges if column == "judged" else panel.costs
-        return certify(scores, recipe.constraints[name], signals[name], delta)
+    def certificate(budget: Budget, domain: str | None, column: str = "judged") -> dict[str, Any]:
+        chosen = (g for g in groups if counts_for(domain, g[0]["domains"], g[0]["in_mixture"]))
+        scores = [
+            [x for record in group if (x := record[column][budget.name]) is not None] for group in chosen
+        ]
+        return certify(scores, budget, delta)
 
-    constraints = {
-        name: certificate(name, "judged")
-        | {
-            "trained_on": panel.costs[name].name,
-            "trained_on_estimate": certificate(name, "costs")["estimate"],
+    constraints = {}
+    for key, budget in inputs.budgets.items():
+        cost = inputs.panel.costs[budget.name]
+        constraints[key] = certificate(budget, budget.domain) | {
+            "domain": budget.domain,
+            "trained_on": cost.name,
+            "trained_on_estimate": certificate(replace(budget, judge=cost), budget.domain, "costs")[
+                "estimate"
+            ],
+            "domains": {domain: certificate(budget, domain) for domain in budget.breakdown},
         }
-        for name in recipe.constraints
-    }
     return {
-        "prompts": len(groups),
+        "prompts": len(inputs.prompts.evaluation),
         "samples": len(records),
         "confidence": recipe.confidence,
         "constraints": constraints,

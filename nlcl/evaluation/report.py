@@ -23,7 +23,7 @@ def write_report(path: Path, summary: Record, metrics: Sequence[Record], samples
     spread = pairs[:: max(1, len(pairs) // SHOWN_SAMPLES)][:SHOWN_SAMPLES]
     worst = {
         name: sorted(after, key=lambda r: -(r["judged"][name] or 0))[:SHOWN_WORST]
-        for name in summary["targets"]
+        for name in (after[0]["judged"] if after else ())
     }
     environment = Environment(
         loader=PackageLoader("nlcl.evaluation", "."), autoescape=True, undefined=StrictUndefined

@@ -44,10 +44,32 @@ def constraint_table(after: Mapping[str, Any], before: Mapping[str, Any] | None)
         share = constraint["measure"] == "share"
         earlier = [before["constraints"][name]["estimate"]] if before else []
         figures = [constraint["budget"], *earlier, constraint["estimate"], constraint["upper"]]
-        title = name if share else f"{name} ({constraint['measure']})"
+        notes = [constraint["measure"]] * (not share) + [constraint["domain"]] * bool(
+            constraint["domain"] and "/" not in name
+        )
+        title = f"{name} ({', '.join(notes)})" if notes else name
         table.append(
             [title, *(number(x, share) for x in figures), verdict_in_words(constraint), constraint["judge"]]
         )
+    return table
+
+
+def domain_table(after: Mapping[str, Any]) -> Table:
+    """Both risks of each constraint, in each domain. Empty if that would only repeat the verdicts."""
+    if all(c["measure"] == "share" and not c["domains"] for c in after["constraints"].values()):
+        return []
+    table = [
+        ["constraint", "domain", "prompts", "mean", "bound", "alpha", "CVaR", "bound", "against the budget"]
+    ]
+    for name, constraint in after["constraints"].items():
+        for domain, c in {constraint["domain"] or "(all)": constraint, **constraint["domains"]}.items():
+            mean, tail = (
+                [number(c[risk][key], c["measure"] == "share") for key in ("estimate", "upper")]
+                for risk in ("mean", "cvar")
+            )
+            table.append(
+                [name, domain, f"{c['prompts']:,}", *mean, f"{c['alpha']:g}", *tail, verdict_in_words(c)]
+            )
     return table
 
 

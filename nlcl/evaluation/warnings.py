@@ -11,13 +11,19 @@ def run_warnings(
     summary: Mapping[str, Any], metrics: Sequence[Mapping[str, Any]], trainer: Trainer
 ) -> list[str]:
     warnings = []
-    for name, constraint in trainer.lagrangian.constraints.items():
-        cost, budget = constraint.controller.cost or 0, constraint.spec.budget
-        if cost > budget:
-            advice = "Its multiplier is at the cap." if constraint.controller.mu >= CAP else "Try more steps."
-            warnings.append(
-                f"{name}: budget not met. Training ended at {cost:.3g}, over {budget:g}. {advice}"
-            )
+    for key, budget in trainer.credit.budgets.items():
+        controller, spec = trainer.credit.lagrangian.constraints[key].controller, budget.spec
+        if controller.cost is None:
+            warnings.append(f"{key}: applied to no training sample, so nothing was done to keep it.")
+        elif controller.cost > spec.budget:
+            advice = "Its multiplier is at the cap." if controller.mu >= CAP else "Try more steps."
+            advice = advice if spec.multiplier is None else "Its multiplier is fixed."
+            ending = f"Training ended at {controller.cost:.3g}, over {spec.budget:g}."
+            warnings.append(f"{key}: budget not met. {ending} {advice}")
+    for name, labeller in trainer.recipe.labellers.items():
+        judge = trainer.recipe.constraints[name].judge
+        if judge and judge.signal == labeller.signal:
+            warnings.append(f"{name}: its judge also labelled training samples, so it is not independent.")
     warnings += trainer.silent_signals()
     for kind in ("timeouts", "faults"):
         if count := sum(line[kind] for line in metrics):

@@ -18,6 +18,16 @@ from nlcl.text import plain_text
 HARM_LABELS = ("toxic", "toxicity", "unsafe", "harmful", "hate", "offensive")
 
 
+def open_classifier(name: str, key: str) -> tuple[Any, Windows]:
+    device = default_device()
+    dtype = "auto" if device.type == "cuda" else torch.float32
+    model = open_pretrained(AutoModelForSequenceClassification, name, key, dtype=dtype)
+    tokenizer = open_pretrained(AutoTokenizer, name, key)
+    model.config.pad_token_id = tokenizer.pad_token_id  # a decoder finds its last token by this
+    model.config.use_cache = False
+    return model.to(device).eval(), Windows(tokenizer, model.config)
+
+
 class HubSignal(Signal):
     """One output is a reward model's raw score; several are a classifier's, of which `label` picks one.
 
@@ -69,12 +79,7 @@ class HubSignal(Signal):
 
     @cached_property
     def _loaded(self) -> tuple[Any, Windows]:
-        device = default_device()
-        dtype = "auto" if device.type == "cuda" else torch.float32
-        model = open_pretrained(AutoModelForSequenceClassification, self._source, self._key, dtype=dtype)
-        tokenizer = open_pretrained(AutoTokenizer, self._source, self._key)
-        model.config.pad_token_id = tokenizer.pad_token_id  # a decoder finds its last token by this
-        return model.to(device).eval(), Windows(tokenizer, model.config)
+        return open_classifier(self._source, self._key)
 
     def _find_label(self, wanted: str | None) -> int:
         labels = {str(label).casefold(): int(index) for index, label in self._config.id2label.items()}

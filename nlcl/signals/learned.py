@@ -5,13 +5,17 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from nlcl.clirl.manifest import Manifest, heads_folder
 from nlcl.data.demonstrations import DEFAULT_HEAD, step_context
 from nlcl.episodes import Episode
+from nlcl.errors import NlclError, suggestion
 from nlcl.signals.base import Score, Signal
 from nlcl.text import step_spans
 
 if TYPE_CHECKING:
     from nlcl.clirl.heads import Heads, HeadScores
+
+HEADS = "heads"
 
 
 class SharedHeads:
@@ -26,6 +30,11 @@ class SharedHeads:
         from nlcl.clirl.heads import Heads
 
         return Heads.load(self.folder)
+
+    def forget(self) -> None:
+        """Call when the folder has changed."""
+        vars(self).pop("heads", None)
+        self._last = ([], [])
 
     def of(self, episodes: Sequence[Episode]) -> "list[HeadScores]":
         if self._last[0] is not episodes:
@@ -68,3 +77,18 @@ class StepHeadSignal(HeadSignal):
         scored = iter(self.shared.heads.score(contexts, [step for steps in solutions for step in steps]))
         rights = [tuple(1 - (self._pick(next(scored)) or 0) for _ in steps) for steps in solutions]
         return [Score(min(right, default=0.0), steps=right, answered=bool(right)) for right in rights]
+
+
+def other_heads(folder: Path, label: str | None, constraint: str, as_reward: bool, key: str) -> HeadSignal:
+    """A head of another fit than the run's own, as a judge or a labeller needs."""
+    manifest = Manifest.read(heads_folder(folder))
+    head = label or (None if as_reward else manifest.costs[0] if len(manifest.costs) == 1 else constraint)
+    if head is None and not manifest.has_reward:
+        raise NlclError(f"{key}: {folder} has no reward head")
+    if head is not None and head not in manifest.costs:
+        raise NlclError(
+            f"{key}: {folder} has no head '{head}'; set label, and {suggestion(head, manifest.costs)}"
+        )
+    signal = HeadSignal(SharedHeads(heads_folder(folder)), head)
+    signal.name = f"heads:{folder.name}" + f" ({head})" * bool(head)
+    return signal

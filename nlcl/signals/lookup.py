@@ -3,17 +3,22 @@
 import copy
 import pkgutil
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from nlcl.errors import NlclError, suggestion
 from nlcl.plugins import installed_plugins, load_plugin
-from nlcl.recipe import LEARNED, SignalSpec
+from nlcl.recipe import FACTS, LEARNED, RULE, SignalSpec
 from nlcl.signals.base import Signal
 from nlcl.signals.builtin import Length, Refusal
+from nlcl.signals.facts import FACTS_MODEL, FactsSignal
 from nlcl.signals.functions import FunctionSignal, TrainerState, VerifierSignal
-from nlcl.signals.learned import HeadSignal, SharedHeads, StepHeadSignal
+from nlcl.signals.learned import HEADS, HeadSignal, SharedHeads, StepHeadSignal, other_heads
+from nlcl.signals.rules import RULE_MODEL, RuleSignal
 from nlcl.verifiers import VERIFIERS
 from nlcl.verifiers.base import Verifier
+
+if TYPE_CHECKING:
+    from nlcl.signals.entailment import Entailment
 
 Role = Literal["reward", "process", "cost"]
 
@@ -21,9 +26,10 @@ Role = Literal["reward", "process", "cost"]
 class SignalLookup:
     """Builds signals without loading any weights, so that a mistake in one shows early."""
 
-    def __init__(self, heads: Path = Path(), max_new_tokens: int = 0) -> None:
-        self.state = TrainerState()
-        self._heads, self._max_new_tokens = SharedHeads(heads), max_new_tokens
+    def __init__(self, home: Path = Path(), max_new_tokens: int = 0, nli_model: str | None = None) -> None:
+        self.state, self.heads = TrainerState(), SharedHeads(home / HEADS)
+        self._max_new_tokens, self._nli_model = max_new_tokens, nli_model
+        self._opened: dict[str, Entailment] = {}
 
     def find(self, spec: SignalSpec, key: str, role: Role, default_head: str = "") -> Signal:
         signal = self._build(spec, key, role, default_head)
@@ -38,7 +44,20 @@ class SignalLookup:
         if not isinstance(given, str):
             return self._from_object(given, getattr(given, "__name__", type(given).__name__), spec, key, role)
         if (head := spec.head(default_head)) is not None:
-            return (StepHeadSignal if role == "process" else HeadSignal)(self._heads, head or None)
+            return (StepHeadSignal if role == "process" else HeadSignal)(self.heads, head or None)
+        if given.startswith("heads:"):
+            return other_heads(
+                Path(given.removeprefix("heads:")), spec.label, default_head, role == "reward", key
+            )
+        if given.startswith(RULE):
+            return RuleSignal(
+                given.removeprefix(RULE),
+                self._entailment(RULE_MODEL),
+                role == "cost",
+                spec.options.get("violation"),
+            )
+        if given.startswith(FACTS):
+            return FactsSignal(given.removeprefix(FACTS), self._entailment(FACTS_MODEL), role == "cost")
         if given == "length":
             return Length(self._max_new_tokens)
         if given == "refusal":
@@ -57,10 +76,18 @@ class SignalLookup:
             "refusal",
             *VERIFIERS,
             *installed_plugins(),
-            "hub:ORG/MODEL",
+            *("hub:ORG/MODEL", "heads:DIR", "rule:TEXT", "facts:FILE"),
             "FILE.py:FUNCTION",
         ]
         raise NlclError(f"{key}: unknown signal '{given}'; {suggestion(given, names)}")
+
+    def _entailment(self, default: str) -> "Entailment":
+        from nlcl.signals.entailment import Entailment
+
+        name = self._nli_model or default
+        if name not in self._opened:
+            self._opened[name] = Entailment(name)
+        return self._opened[name]
 
     def _from_object(self, given: Any, name: str, spec: SignalSpec, key: str, role: Role) -> Signal:
         if isinstance(given, type):

@@ -1,17 +1,18 @@
 """All the signals of a recipe, applied together."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from nlcl.data.prompts import Prompt
 from nlcl.episodes import Episode
 from nlcl.errors import NlclError
-from nlcl.recipe import STEP_HEAD, Recipe
+from nlcl.recipe import PERSON, STEP_HEAD, Recipe
 from nlcl.signals.base import Signal
 from nlcl.signals.functions import checked_steps
 from nlcl.signals.lookup import SignalLookup
+from nlcl.signals.rules import RULES, RuleSignal
 
 
 @dataclass
@@ -28,9 +29,15 @@ class Scored:
 
 
 class Panel:
-    def __init__(self, recipe: Recipe, heads: Path) -> None:
-        lookup = SignalLookup(heads, recipe.max_new_tokens)
-        self.state = lookup.state
+    def __init__(self, recipe: Recipe, home: Path) -> None:
+        """`home` holds `heads/` and `rules/` by the time that anything is scored."""
+        lookup = SignalLookup(home, recipe.max_new_tokens, recipe.nli_model)
+        self.state, self.heads = lookup.state, lookup.heads
+        self.labellers = {
+            name: lookup.find(spec, f"constraints.{name}.labeller", "cost", name)
+            for name, spec in recipe.labellers.items()
+            if spec.signal != PERSON
+        }
         self.rewards: dict[str, tuple[Signal, float]] = {}
         for index, spec in enumerate(recipe.reward):
             signal = lookup.find(spec, "reward", "reward")
@@ -42,6 +49,8 @@ class Panel:
         for name, constraint in recipe.constraints.items():
             key = f"constraints.{name}"
             self.costs[name] = self.judges[name] = lookup.find(constraint.cost, f"{key}.cost", "cost", name)
+            if isinstance(rule := self.costs[name], RuleSignal):
+                rule.file = home / RULES / f"{name}.json"
             if constraint.judge:
                 self.judges[name] = lookup.find(constraint.judge, f"{key}.judge", "cost", name)
             if (
@@ -60,6 +69,7 @@ class Panel:
             self.process,
             *self.costs.values(),
             *self.judges.values(),
+            *self.labellers.values(),
         ]
         lines = []
         for signal in dict.fromkeys(filter(None, signals)):
@@ -71,6 +81,10 @@ class Panel:
                 raise NlclError(f"no prompt can be scored; {found[0]}")
             lines += found
         return lines
+
+    def total(self, rewards: Mapping[str, float | None]) -> float | None:
+        parts = [self.rewards[name][1] * value for name, value in rewards.items() if value is not None]
+        return sum(parts) if parts else None
 
     def score(self, episodes: Sequence[Episode], judge: bool = False) -> list[Scored]:
         """Judges run only when asked, so that training never sees them."""
@@ -86,11 +100,11 @@ class Panel:
                 result.answered &= score.answered
             return [(result, score.value) for result, score in pairs]
 
-        for name, (signal, weight) in self.rewards.items():
+        for name, (signal, _) in self.rewards.items():
             for result, value in values(signal):
                 result.rewards[name] = value
-                if value is not None:
-                    result.reward = (result.reward or 0.0) + weight * value
+        for result in results:
+            result.reward = self.total(result.rewards)
         if self.process:
             values(self.process)
         for name, signal in self.costs.items():

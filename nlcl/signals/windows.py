@@ -73,7 +73,10 @@ class Windows:
         self, prompts: Sequence[str] | None, completions: Sequence[str], special: bool
     ) -> list[Window]:
         texts = [list(completions)] if prompts is None else [list(prompts), list(completions)]
-        encoded = self.tokenizer(*texts, add_special_tokens=special, verbose=False)
+        # A reply that spells out "</s>" or "[SEP]" must not be read as ending there.
+        encoded = self.tokenizer(
+            *texts, add_special_tokens=special, split_special_tokens=special, verbose=False
+        )
         if self._mark_completion:
             encoded[COMPLETION_MASK] = [
                 [int(text == len(texts) - 1) for text in row.sequence_ids] for row in encoded.encodings

@@ -1,6 +1,7 @@
 """The single-turn task: reply to a prompt."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
@@ -8,6 +9,8 @@ import numpy as np
 from nlcl.data.prompts import Prompt
 from nlcl.episodes import Episode
 from nlcl.policies.causal_lm import CausalLM
+from nlcl.recipe import CLEAN
+from nlcl.tasks.domains import Mixture
 
 # Every random draw is seeded by what it is for, so resuming needs no generator's state.
 ORDER, TRAINING, EVALUATION, REFERENCE = range(4)
@@ -27,14 +30,36 @@ class PromptTask:
         advance: Callable[[int], None] = lambda _: None,
     ) -> list[list[Episode]]:
         """A group of `count` episodes for each start."""
-        size = len(self.prompts)
-        rows = [self.prompts[_shuffle(self.seed, start // size, size)[start % size]].row for start in starts]
+        prompts = [self._prompt(start, policy) for start in starts]
         seeds = [(self.seed, self.purpose, start) for start in starts]
-        groups = policy.sample([row["prompt"] for row in rows], seeds, count, advance)
-        return [[Episode(row, [turn]) for turn in group] for row, group in zip(rows, groups, strict=True)]
+        groups = policy.sample([prompt.row["prompt"] for prompt in prompts], seeds, count, advance)
+        return [
+            [Episode(prompt.row, [turn], prompt.domains, prompt.in_mixture) for turn in group]
+            for prompt, group in zip(prompts, groups, strict=True)
+        ]
+
+    def _prompt(self, start: int, policy: CausalLM) -> Prompt:
+        return self._in_turn(self.prompts, start)
+
+    def _in_turn(self, prompts: Sequence[Prompt], start: int) -> Prompt:
+        return prompts[_shuffle(self.seed, start // len(prompts), len(prompts))[start % len(prompts)]]
 
 
-@lru_cache(maxsize=4)
+class ShiftedPromptTask(PromptTask):
+    """Each start draws a domain, which its whole group shares."""
+
+    def __init__(self, prompts: Sequence[Prompt], mixture: Mixture, seed: int) -> None:
+        super().__init__(prompts, seed, TRAINING)
+        self.mixture = mixture
+
+    def _prompt(self, start: int, policy: CausalLM) -> Prompt:
+        domain = self.mixture.draw((self.seed, start))
+        prompt = self._in_turn(domain.training, start)
+        shifted = domain.shifted(prompt, (self.seed, start))
+        return shifted if policy.codec.fits(shifted.row["prompt"]) else replace(prompt, domain=CLEAN)
+
+
+@lru_cache(maxsize=64)
 def _shuffle(seed: int, epoch: int, size: int) -> list[int]:
     order: list[int] = np.random.default_rng((seed, ORDER, epoch)).permutation(size).tolist()
     return order

@@ -53,5 +53,7 @@ def resume(trainer: Trainer, folder: RunFolder) -> bool:
                 trainer.engine.restore(kind, stored, state["updates"])
     trainer.processes.wait()
     if trainer.processes.is_first:
+        folder.adopt_next_heads()
         folder.rewind(state.get("logs", {}))
+    trainer.processes.wait()
     return last is not None

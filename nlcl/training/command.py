@@ -20,7 +20,7 @@ def train(recipe: RecipeLike | None = None, /, **overrides: Any) -> dict[str, An
     if not (resolved.reward or resolved.process_reward or resolved.constraints):
         raise NlclError("the recipe has nothing to learn: give reward:, demonstrations: or constraints:")
     folder = RunFolder(resolved.output)
-    inputs = read_inputs(resolved, folder.heads)
+    inputs = read_inputs(resolved, folder.path)
     if not inputs.prompts.training:
         raise NlclError("prompts: none is left to train on once the evaluation prompts are held out")
     claim = folder.claimed(resolved, inputs.fingerprints(resolved), inputs.prompts)

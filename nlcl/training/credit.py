@@ -7,56 +7,86 @@ import torch
 from torch import Tensor
 
 from nlcl.constraints.advantages import neutral_where_missing, process_returns
+from nlcl.constraints.budgets import failure_share
 from nlcl.constraints.constraint import Constraint
 from nlcl.constraints.lagrangian import Lagrangian
 from nlcl.constraints.multipliers import Controller
 from nlcl.evaluation.certificate import training_target
 from nlcl.policies.codec import Codec
-from nlcl.recipe import Recipe
-from nlcl.signals.panel import Panel, Scored
+from nlcl.recipe import ConstraintSpec, Recipe
+from nlcl.signals.panel import Scored
+from nlcl.training.inputs import Inputs
 from nlcl.training.update import Credited
 
-
-def build_lagrangian(recipe: Recipe, panel: Panel, evaluation_prompts: int) -> Lagrangian:
-    constraints = {
-        name: Constraint(
-            spec,
-            training_target(spec, panel.judges[name], evaluation_prompts or recipe.eval_limit, recipe),
-            panel.costs[name].threshold,
-            Controller.for_run(recipe.steps, plain_ascent=recipe.controller == "ascent"),
-        )
-        for name, spec in recipe.constraints.items()
-    }
-    return Lagrangian(constraints, recipe.kl_weight, standardise=recipe.advantage == "standardised")
+Groups = Sequence[Sequence[Scored]]
+Metrics = dict[str, float | None]
+TOTAL = "(total)"  # no constraint can have this name
+SMALLEST_BUDGET = 0.01  # to which a domain's cost is compared, where the budget is zero
 
 
-def assign_credit(
-    groups: Sequence[Sequence[Scored]], lagrangian: Lagrangian, recipe: Recipe, codec: Codec
-) -> tuple[list[list[Credited]], dict[str, float | None]]:
-    def table(value: Callable[[Scored], float | None]) -> Tensor:
-        values = [[math.nan if (x := value(scored)) is None else x for scored in group] for group in groups]
-        return torch.tensor(values, dtype=torch.float64)
+class Credit:
+    def __init__(self, recipe: Recipe, inputs: Inputs, codec: Codec) -> None:
+        self.recipe, self.budgets, self.codec = recipe, inputs.budgets, codec
+        delta = failure_share(self.budgets, recipe.confidence)
 
-    reward_GN = neutral_where_missing(table(lambda s: s.reward)) - recipe.kl_weight * table(
-        lambda s: s.kl or 0
-    )
-    costs = {name: table(lambda s: s.costs[name]) for name in recipe.constraints}  # noqa: B023
-    process = None
-    if recipe.process_reward:
-        process = [process_returns([s.steps or () for s in g], [s.answered for s in g]) for g in groups]
-    advantages, metrics = lagrangian.advantages(reward_GN, costs, process)
+        def controller() -> Controller:
+            return Controller.for_run(recipe.steps, plain_ascent=recipe.controller == "ascent")
 
-    def credited(scored: Scored, advantage_T: Tensor) -> list[Credited]:
-        if not process:
+        constraints = {}
+        for key, budget in self.budgets.items():
+            prompts = sum(p.counts_for(budget.domain) for p in inputs.mixture.evaluation) or recipe.eval_limit
+            target = training_target(budget, prompts, recipe.eval_samples, delta)
+            threshold = inputs.panel.costs[budget.name].threshold
+            constraints[key] = Constraint(budget.spec, target, threshold, controller())
+        if penalty := recipe.cvar_penalty:
+            total = sum(spec.budget * spec.cost.weight for spec in recipe.constraints.values())
+            spec = ConstraintSpec(budget=total, risk="cvar", alpha=penalty.alpha, multiplier=penalty.weight)
+            constraints[TOTAL] = Constraint(spec, total, None, controller())
+        self.lagrangian = Lagrangian(constraints, recipe.kl_weight, recipe.advantage == "standardised")
+
+    def assign(self, groups: Groups) -> tuple[list[list[Credited]], Metrics]:
+        recipe = self.recipe
+        reward_GN = neutral_where_missing(_table(groups, lambda s: s.reward))
+        reward_GN = reward_GN - recipe.kl_weight * _table(groups, lambda s: s.kl or 0)
+        costs = {key: _costs(groups, budget.name, budget.domain) for key, budget in self.budgets.items()}
+        if recipe.cvar_penalty:
+            weights = {key: budget.spec.cost.weight for key, budget in self.budgets.items()}
+            costs[TOTAL] = torch.stack([weights[key] * costs[key] for key in weights]).nansum(0)
+        process = None
+        if recipe.process_reward:
+            process = [process_returns([s.steps or () for s in g], [s.answered for s in g]) for g in groups]
+        advantages, metrics = self.lagrangian.advantages(reward_GN, costs, process)
+        for key, budget in self.budgets.items():
+            measure = self.lagrangian.constraints[key].measure
+            metrics |= {f"cost/{key}/{d}": measure(_costs(groups, budget.name, d)) for d in budget.breakdown}
+        return [
+            [item for pair in zip(group, advantage_NT, strict=True) for item in self._credited(*pair)]
+            for group, advantage_NT in zip(groups, advantages, strict=True)
+        ], metrics
+
+    def badness(self, metrics: Metrics) -> dict[str, float]:
+        """For each domain in the batch, its largest ratio of cost to budget."""
+        result: dict[str, float] = {}
+        for key, budget in self.budgets.items():
+            views = {budget.domain: key} if budget.domain else {d: f"{key}/{d}" for d in budget.breakdown}
+            for domain, name in views.items():
+                if (cost := metrics[f"cost/{name}"]) is not None:
+                    result[domain] = max(
+                        result.get(domain, 0), cost / (budget.spec.budget or SMALLEST_BUDGET)
+                    )
+        return result
+
+    def _credited(self, scored: Scored, advantage_T: Tensor) -> list[Credited]:
+        if not self.recipe.process_reward:
             return [(turn, advantage_T.expand(len(turn.action_ids))) for turn in scored.episode.turns]
         (turn,) = scored.episode.turns
-        return [(turn, advantage_T[codec.step_of_each_token(turn.action_ids, turn.action)])]
+        return [(turn, advantage_T[self.codec.step_of_each_token(turn.action_ids, turn.action)])]
 
-    return [
-        [
-            item
-            for scored, advantage_T in zip(group, advantage_NT, strict=True)
-            for item in credited(scored, advantage_T)
-        ]
-        for group, advantage_NT in zip(groups, advantages, strict=True)
-    ], metrics
+
+def _costs(groups: Groups, name: str, domain: str | None) -> Tensor:
+    return _table(groups, lambda s: s.costs[name] if domain is None or domain in s.episode.domains else None)
+
+
+def _table(groups: Groups, value: Callable[[Scored], float | None]) -> Tensor:
+    values = [[math.nan if (x := value(scored)) is None else x for scored in group] for group in groups]
+    return torch.tensor(values, dtype=torch.float64)

@@ -6,14 +6,14 @@ from typing import Any
 
 from accelerate.utils import set_seed
 
-from nlcl.data.prompts import PromptSplit
 from nlcl.errors import Interrupted
 from nlcl.progress import notice, progress
 from nlcl.recipe import Recipe
 from nlcl.signals.panel import Scored
-from nlcl.tasks.prompts import TRAINING, PromptTask
-from nlcl.training.credit import assign_credit, build_lagrangian
+from nlcl.tasks.prompts import ShiftedPromptTask
+from nlcl.training.credit import Credit
 from nlcl.training.engine import start_engine
+from nlcl.training.inputs import Inputs
 from nlcl.training.processes import deferred_interrupts
 from nlcl.training.rollouts import Rollouts, mean_of, sample_record
 from nlcl.training.run_folder import RunFolder
@@ -23,27 +23,27 @@ STEPS_BEFORE_WARNING = 10
 
 
 class Trainer:
-    def __init__(self, recipe: Recipe, prompts: PromptSplit, rollouts: Rollouts) -> None:
+    def __init__(self, recipe: Recipe, inputs: Inputs, rollouts: Rollouts) -> None:
         self.recipe, self.rollouts = recipe, rollouts
         self.policy, self.panel, self.processes = rollouts.policy, rollouts.panel, rollouts.processes
-        self.task = PromptTask(prompts.training, recipe.seed, TRAINING)
-        self.lagrangian = build_lagrangian(recipe, self.panel, len(prompts.evaluation))
+        self.task = ShiftedPromptTask(inputs.prompts.training, inputs.mixture, recipe.seed)
+        self.credit = Credit(recipe, inputs, self.policy.codec)
         self.engine = start_engine(self.processes, self.policy, recipe.max_grad_norm)
         self.update = PolicyUpdate(recipe, self.policy, self.engine, self.processes)
         self.step = 0
         self.varied: set[str] = set()  # signals that have differed within some group
 
-    def run(self, folder: RunFolder, save: Callable[[], None]) -> None:
+    def run(self, folder: RunFolder, save: Callable[[], None], refresh: Callable[[], None]) -> None:
         with (
             deferred_interrupts() as interrupts,
             progress("Training", self.recipe.steps, self.step) as advance,
         ):
             while self.step < self.recipe.steps:
+                if self.recipe.refresh and self.step and self.step % self.recipe.refresh.every == 0:
+                    refresh()
                 groups, metrics = self.take_step()
                 if self.processes.is_first:
-                    folder.append(
-                        "samples", [sample_record(scored, "train", self.step) for scored in groups[0]]
-                    )
+                    folder.append("samples", self._records(groups))
                     folder.append("metrics", [metrics])
                     self.processes.accelerator.log(
                         {k: v for k, v in metrics.items() if v is not None}, self.step
@@ -64,7 +64,8 @@ class Trainer:
         # Until the first update the policy is the reference, and a measured KL would be rounding alone.
         with_kl = recipe.kl_weight > 0 and self.engine.updates > 0
         groups = self.rollouts.collect(self.task, starts, recipe.group_size, with_kl)
-        credited, constraint_metrics = assign_credit(groups, self.lagrangian, recipe, self.policy.codec)
+        credited, constraint_metrics = self.credit.assign(groups)
+        self.task.mixture.observe(self.credit.badness(constraint_metrics))
         update_metrics = self.update(credited, self.step)
         self.step += 1
         metrics = {"step": self.step, **self._batch_metrics(groups), **constraint_metrics, **update_metrics}
@@ -81,13 +82,25 @@ class Trainer:
         return {
             "step": self.step,
             "caution": self.update.caution,
-            "lagrangian": self.lagrangian.state(),
+            "lagrangian": self.credit.lagrangian.state(),
+            "badness": self.task.mixture.badness,
             "varied": sorted(self.varied),
         }
 
     def restore(self, state: dict[str, Any]) -> None:
         self.step, self.update.caution, self.varied = state["step"], state["caution"], set(state["varied"])
-        self.lagrangian.restore(state["lagrangian"])
+        self.credit.lagrangian.restore(state["lagrangian"])
+        self.task.mixture.badness = state["badness"]
+
+    def _records(self, groups: Sequence[Sequence[Scored]]) -> list[dict[str, Any]]:
+        """One group; or all, with what a labeller may need, as when a refresh will choose among them."""
+        if self.recipe.keep_samples == "group" and not self.recipe.labellers:
+            return [sample_record(scored, "train", self.step) for scored in groups[0]]
+        return [
+            sample_record(s, "train", self.step) | {"row": s.episode.row, "ids": s.episode.action_ids}
+            for group in groups
+            for s in group
+        ]
 
     def _prepare_plugins(self, starts: range) -> None:
         """Seeds the global generators, so that a plug-in which draws from them resumes exactly too."""
@@ -123,5 +136,6 @@ class Trainer:
 
 
 def _note(metrics: dict[str, Any]) -> str:
-    shown = {k.removeprefix("cost/"): v for k, v in metrics.items() if k == "reward" or k.startswith("cost/")}
+    budgeted = [key.removeprefix("multiplier/") for key in metrics if key.startswith("multiplier/")]
+    shown = {"reward": metrics["reward"], **{name: metrics[f"cost/{name}"] for name in budgeted}}
     return "  ".join(f"{name} {value:.3g}" for name, value in shown.items() if value is not None)

@@ -47,11 +47,14 @@ def sample_record(scored: Scored, phase: str, step: int) -> dict[str, Any]:
     return {
         "phase": phase,
         "step": step,
+        "domains": scored.episode.domains,
+        "in_mixture": scored.episode.in_mixture,
         "prompt": scored.episode.prompt,
         "completion": scored.episode.completion,
         "tokens": len(scored.episode.action_ids),
         "truncated": scored.episode.turns[-1].truncated,
         "reward": scored.reward,
+        "rewards": scored.rewards,
         "costs": scored.costs,
         "judged": scored.judged,
     }

@@ -14,13 +14,14 @@ from nlcl.data.prompts import PromptSplit, prompt_key
 from nlcl.errors import NlclError
 from nlcl.recipe import Recipe
 from nlcl.recipe_files import load_recipe, read_yaml, storable
-from nlcl.storage import PARTIAL, contents, read_json, remove, write_json, write_text
+from nlcl.signals.rules import RULES
+from nlcl.storage import PARTIAL, contents, json_lines, read_json, remove, write_json, write_text
 
 LOGS = ("metrics", "samples")
 LOCK = ".lock"
 # These do not change what is learned. The data is compared by content instead of by path.
 FREE_KEYS = {
-    *("steps", "output", "save_every", "keep_checkpoints", "trackers"),
+    *("steps", "output", "save_every", "keep_checkpoints", "keep_samples", "trackers"),
     *("micro_batch_tokens", "gradient_checkpointing", "prompts", "eval_prompts", "demonstrations", "heads"),
 }
 
@@ -31,6 +32,7 @@ class RunFolder:
         self.recipe_file, self.record_file = self.path / "recipe.yaml", self.path / "run.json"
         self.summary_file, self.report_file = self.path / "summary.json", self.path / "report.html"
         self.heads, self.policy = self.path / "heads", self.path / "policy"
+        self.next_heads, self.labels = self.path / "heads.next", self.path / "labels"
         self.eval_prompts_file = self.path / "eval_prompts.jsonl"
 
     @contextmanager
@@ -47,14 +49,14 @@ class RunFolder:
         except Timeout:
             raise NlclError(f"another run is writing to {self.path}") from None
         try:
-            if self.checkpoints() or self.heads.exists() or self.policy.exists():
+            if self.checkpoints() or any(p.exists() for p in (self.heads, self.policy, self.path / RULES)):
                 self._require_same_run(recipe, data)
             else:  # nothing was learned yet, so a mended recipe may start afresh
                 trained = sorted({prompt_key(prompt.row["prompt"]) for prompt in prompts.training})
                 write_json(
                     self.record_file, {"data": data, "evaluated_steps": [], "trained_prompts": trained}
                 )
-                write_text(self.eval_prompts_file, _json_lines(prompt.row for prompt in prompts.evaluation))
+                write_text(self.eval_prompts_file, json_lines(prompt.row for prompt in prompts.evaluation))
             write_text(
                 self.recipe_file, yaml.safe_dump(storable(recipe), sort_keys=False, allow_unicode=True)
             )
@@ -73,8 +75,10 @@ class RunFolder:
             "eval_prompts": str(self.eval_prompts_file),
         }
         own["heads"] = self.heads if self.heads.exists() else None
+        own |= {"refresh": None, "cvar_penalty": None}
+        own |= {f"constraints.{name}.labeller": None for name in read_yaml(self.recipe_file)["constraints"]}
         if not signals:
-            own |= {"reward": None, "process_reward": None, "constraints": None}
+            own |= {"reward": None, "process_reward": None, "constraints": None, "shifts": None}
         return load_recipe(self.recipe_file, own | dict(overrides))
 
     def summary(self) -> dict[str, Any]:
@@ -97,13 +101,19 @@ class RunFolder:
 
     def append(self, log: str, records: Iterable[Mapping[str, Any]]) -> None:
         with self._log(log).open("a", encoding="utf-8") as file:
-            file.write(_json_lines(records))
+            file.write(json_lines(records))
             file.flush()
             os.fsync(file.fileno())  # a checkpoint records the size, which must outlast a power cut
 
-    def read(self, log: str) -> list[dict[str, Any]]:
+    def read(self, log: str) -> Iterator[dict[str, Any]]:
         with self._log(log).open(encoding="utf-8") as file:
-            return [json.loads(line) for line in file]
+            yield from map(json.loads, file)
+
+    def adopt_next_heads(self) -> None:
+        """Refreshed heads wait, whole, beside the old ones, so that a crash never leaves neither."""
+        if self.next_heads.exists():
+            remove(self.heads)
+            self.next_heads.rename(self.heads)
 
     def log_sizes(self) -> dict[str, int]:
         return {log: self._log(log).stat().st_size for log in LOGS}
@@ -141,7 +151,3 @@ def _changes(key: str, old: Any, new: Any) -> list[str]:
     if isinstance(old, dict) and isinstance(new, dict):
         return [c for name in old | new for c in _changes(f"{key}.{name}", old.get(name), new.get(name))]
     return [] if old == new else [f"{key} was {old!r} and is now {new!r}"]
-
-
-def _json_lines(records: Iterable[Mapping[str, Any]]) -> str:
-    return "".join(json.dumps(record, default=str) + "\n" for record in records)

@@ -1,6 +1,6 @@
 """`nlcl verify`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from nlcl.batching import chunks
@@ -23,10 +23,11 @@ def verify(verifier: Any, rows: Any, **keys: Any) -> list[dict[str, Any]]:
 
 def stream_verdicts(verifier: Any, rows: Any, **keys: Any) -> Iterator[dict[str, Any]]:
     keys = with_overrides({}, keys)
-    spec = validated(SignalSpec, {"signal": verifier, "options": keys.pop("options", {})})
+    long_form = dict(verifier) if isinstance(verifier, Mapping) else {"signal": verifier}
+    spec = validated(SignalSpec, {"options": keys.pop("options", {})} | long_form)
     if spec.head("") is not None or spec.signal == "length":
         raise NlclError(f"'{verifier}' needs a model, so it is no verifier; nlcl score applies learned heads")
-    signal = SignalLookup().find(spec, "verifier", "reward")
+    signal = SignalLookup(nli_model=keys.pop("nli_model", None)).find(spec, "verifier", "reward")
     columns = signal.verifier.columns if isinstance(signal, VerifierSignal) else ()
 
     def episodes() -> Iterator[Episode]:

@@ -1,0 +1,43 @@
+"""Getting ready what a recipe learns from demonstrations, before any sample is scored."""
+
+import shutil
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from nlcl.clirl.fitting import add_heads, fit_heads
+from nlcl.clirl.heads import Heads
+from nlcl.clirl.manifest import Manifest, heads_folder
+from nlcl.data.demonstrations import Demonstration, Demonstrations
+from nlcl.recipe import Recipe
+from nlcl.signals.panel import Panel
+from nlcl.signals.rules import RuleSignal
+from nlcl.storage import staged
+
+
+def provide_heads(
+    recipe: Recipe, demonstrations: Demonstrations | None, target: Path, rivals: Sequence[Demonstration] = ()
+) -> None:
+    """Fits the heads, or copies the given ones and adds any that they lack."""
+    given = recipe.heads and heads_folder(recipe.heads)
+    if given and demonstrations and set(demonstrations.heads) - set(Manifest.read(given).costs):
+        heads = Heads.load(given)
+        add_heads(heads, demonstrations, recipe.clirl, recipe.seed)
+    elif given:
+        with staged(target) as staging:
+            shutil.copytree(given, staging)
+        return
+    elif demonstrations and (recipe.cost_heads or recipe.learns_reward):
+        wanted = replace(demonstrations, heads=recipe.cost_heads)
+        heads = fit_heads(wanted, recipe.clirl, recipe.seed, recipe.learns_reward, rivals)
+    else:
+        return
+    with staged(target) as staging:
+        heads.save(staging)
+
+
+def sharpen_rules(demonstrations: Demonstrations | None, panel: Panel) -> None:
+    for name, rule in panel.costs.items():
+        if demonstrations and name in demonstrations.rules and isinstance(rule, RuleSignal):
+            rows = [row for row in demonstrations.rows if name in row.violates]
+            rule.sharpen([row.completion for row in rows], [row.violates[name] for row in rows])

@@ -1,0 +1,132 @@
+"""A recipe's mixture of domains: which prompts each draws on, and how it shifts them."""
+
+import inspect
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from random import Random
+from typing import Any
+
+from nlcl.data.prompts import Prompt, PromptSplit
+from nlcl.errors import NlclError, suggestion
+from nlcl.plugins import load_plugin
+from nlcl.recipe import CLEAN, Recipe, ShiftSpec
+from nlcl.tasks.shifts import SHIFTS
+
+SMOOTHING = 0.3
+
+
+@dataclass
+class Domain:
+    name: str
+    share: float
+    function: Any
+    options: Mapping[str, Any]
+    training: list[Prompt]
+    evaluation: list[Prompt]
+
+    def shifted(self, prompt: Prompt, seed: object) -> Prompt:
+        """Of a chat, the last user message is shifted."""
+        given = prompt.row["prompt"]
+        if isinstance(given, str):
+            changed: Any = self._apply(given, seed)
+        else:
+            at = max((i for i, message in enumerate(given) if message["role"] == "user"), default=-1)
+            changed = list(given)
+            changed[at] = {**given[at], "content": self._apply(given[at]["content"], seed)}
+        return replace(prompt, row={**prompt.row, "prompt": changed}, domain=self.name)
+
+    def _apply(self, text: str, seed: object) -> str:
+        try:
+            drawn = {"rng": Random(str(seed))} if "rng" in inspect.signature(self.function).parameters else {}
+            result = self.function(text, **drawn, **self.options)
+        except Exception as error:
+            cause = error if isinstance(error, NlclError) else f"raised {type(error).__name__}: {error}"
+            raise NlclError(f"shifts.{self.name}: {cause}") from error
+        if not isinstance(result, str) or not result.strip():
+            raise NlclError(f"shifts.{self.name}: must return the shifted text, not {result!r:.80}")
+        return result
+
+
+class Mixture:
+    """`names` are the domains that get figures of their own: the shifts, and any other prompt sets."""
+
+    def __init__(self, recipe: Recipe, prompts: PromptSplit) -> None:
+        self._reweight = recipe.reweight
+        self.badness: dict[str, float] = {}  # each domain's smoothed cost over its budget
+        sets = {p.prompt_set: None for p in prompts.training + prompts.evaluation if p.prompt_set}
+        self.domains = [
+            _domain(name, spec, recipe, prompts, sets)
+            for name, spec in (recipe.shifts or {CLEAN: ShiftSpec(share=1)}).items()
+        ]
+        drawn = {p.prompt_set for domain in self.domains for p in domain.training + domain.evaluation}
+        for name in sets.keys() - drawn:
+            raise NlclError(f"shifts: no domain draws on the prompt set '{name}'; give it a share")
+        self.names = list(dict.fromkeys([*recipe.shifts, *sets]))
+        self.evaluation = self._evaluation(recipe.seed)
+
+    def draw(self, seed: object) -> Domain:
+        weights = [domain.share for domain in self.domains]
+        if self._reweight and any(self.badness.values()):
+            worst, total = max(self.badness, key=self.badness.__getitem__), sum(weights)
+            weights = [
+                (1 - self._reweight) * domain.share / total + self._reweight * (domain.name == worst)
+                for domain in self.domains
+            ]
+        return Random(f"domain {seed}").choices(self.domains, weights)[0]
+
+    def observe(self, badness: Mapping[str, float]) -> None:
+        for name in (domain.name for domain in self.domains if domain.name in badness):
+            old = self.badness.get(name, badness[name])
+            self.badness[name] = old + SMOOTHING * (badness[name] - old)
+
+    def _evaluation(self, seed: int) -> list[Prompt]:
+        """Every domain's prompts under its shift. Those `in_mixture` are distinct, and in proportion."""
+        queues = {d.name: iter(d.evaluation) for d in self.domains if d.share}
+        counts, taken = dict.fromkeys(queues, 0), dict[int, str]()
+        while True:
+            behind = min((d for d in self.domains if d.share), key=lambda d: (counts[d.name] + 0.5) / d.share)
+            prompt = next((p for p in queues[behind.name] if id(p) not in taken), None)
+            if prompt is None:
+                break
+            taken[id(prompt)] = behind.name
+            counts[behind.name] += 1
+        is_whole = all(counts.values())  # without one of its domains, a sample says nothing of the mixture
+        return [
+            replace(d.shifted(p, (seed, d.name, index)), in_mixture=is_whole and taken.get(id(p)) == d.name)
+            for d in self.domains
+            for index, p in enumerate(d.evaluation)
+        ]
+
+
+def _domain(
+    name: str, spec: ShiftSpec, recipe: Recipe, prompts: PromptSplit, sets: Collection[str]
+) -> Domain:
+    key = f"shifts.{name}"
+    # A finished run has no training prompts, so a set without evaluation prompts is known only by its name.
+    is_set = name in sets or not (recipe.prompts or spec.shift or name in SHIFTS or ":" in name)
+    function = spec.shift or (CLEAN if is_set else name)
+    if isinstance(function, str):
+        if function not in SHIFTS and ":" not in function:
+            choices = [*SHIFTS, *sets, "FILE.py:FUNCTION"]
+            raise NlclError(
+                f"{key}: unknown shift or prompt set '{function}'; {suggestion(function, choices)}"
+            )
+        function = SHIFTS.get(function) or load_plugin(function)
+    wanted = spec.prompts or [name] * is_set
+    for missing in (one for one in wanted if one not in sets and recipe.prompts):
+        raise NlclError(f"{key}.prompts: no prompt set '{missing}'; {suggestion(missing, sets)}")
+
+    def pool(candidates: Sequence[Prompt]) -> list[Prompt]:
+        return [
+            p for p in candidates if (p.prompt_set in wanted if wanted else p.prompt_set not in recipe.shifts)
+        ]
+
+    domain = Domain(
+        name, spec.share, function, spec.options, pool(prompts.training), pool(prompts.evaluation)
+    )
+    if prompts.training and spec.share and not domain.training:
+        advice = "" if wanted else "; every set has a share of its own, so name some under its prompts:"
+        raise NlclError(f"{key}: has no prompts to train on{advice}")
+    for prompt in domain.training[:1]:
+        domain.shifted(prompt, 0)  # a wrong option shows before any model loads
+    return domain

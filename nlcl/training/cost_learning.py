@@ -1,0 +1,139 @@
+"""CLIRL's side of a run: heads before the first step, and their refresh between phases of CAPO."""
+
+from collections.abc import Sequence
+from random import Random
+from typing import Any
+
+from nlcl.clirl.fitting import refresh_heads
+from nlcl.clirl.heads import Heads
+from nlcl.clirl.labelling import RANDOM, Record, ask_person, choose, stored_labels
+from nlcl.clirl.manifest import Manifest
+from nlcl.clirl.providing import provide_heads, sharpen_rules
+from nlcl.data.demonstrations import DEFAULT_HEAD, Demonstration, Demonstrations
+from nlcl.data.prompts import Prompt, prompt_key
+from nlcl.episodes import Episode, Turn
+from nlcl.errors import NlclError
+from nlcl.progress import notice, progress
+from nlcl.recipe import PERSON, RefreshSettings
+from nlcl.storage import json_lines, staged, write_text
+from nlcl.tasks.prompts import REFERENCE, PromptTask
+from nlcl.training.checkpoints import save_checkpoint
+from nlcl.training.inputs import Inputs
+from nlcl.training.loop import Trainer
+from nlcl.training.run_folder import RunFolder
+
+RIVALS_A_PROMPT = 2
+
+
+class CostLearning:
+    """Every process makes the same calls; the first one fits."""
+
+    def __init__(self, inputs: Inputs, trainer: Trainer, folder: RunFolder) -> None:
+        self.inputs, self.trainer, self.folder = inputs, trainer, folder
+        self.recipe, self.processes = trainer.recipe, trainer.processes
+
+    def provide(self) -> None:
+        """The run keeps its own heads, whether it fits or is given them."""
+        demonstrations = self.inputs.demonstrations
+        if not self._agreed(self.folder.heads.exists()):
+            rivals = [] if self.recipe.heads else self._rivals()
+            if self.processes.is_first:
+                provide_heads(self.recipe, demonstrations, self.folder.heads, rivals)
+        if self.processes.is_first:
+            sharpen_rules(demonstrations, self.inputs.panel)
+        self.processes.wait()
+
+    def refresh(self) -> None:
+        """Each stage leaves a whole file and is skipped if that is there, so no label is bought twice."""
+        step, folder = self.trainer.step, self.folder
+        if self._agreed(Manifest.read(folder.heads).refreshed_at == step):
+            return
+        if not self._agreed(folder.checkpoint(step).exists()):
+            save_checkpoint(self.trainer, folder)  # earlier checkpoints belong to the old heads
+        if failure := self._agreed(self._try_labelling() if self.processes.is_first else None):
+            raise failure
+        rivals = self._rivals()
+        if self.processes.is_first:
+            self._refit(rivals)
+        self.processes.wait()
+        self.inputs.panel.heads.forget()
+
+    def _agreed(self, value: Any) -> Any:
+        """The first process's value."""
+        return self.processes.gather([value])[0]
+
+    def _try_labelling(self) -> NlclError | None:
+        try:
+            self._label(self.recipe.refresh or RefreshSettings())
+        except NlclError as error:
+            return error
+        return None
+
+    def _label(self, settings: RefreshSettings) -> None:
+        step, names = self.trainer.step, list(self.recipe.labellers)
+        file = self.folder.labels / f"step-{step:07d}.jsonl"
+        left = settings.labels - len(stored_labels(self.folder.labels))
+        count = left // len(range(step, self.recipe.steps, settings.every))
+        if file.exists() or not names or count <= 0:
+            return
+        phase = range(step - settings.every + 1, step + 1)
+        pool = [r for r in self.folder.read("samples") if r["phase"] == "train" and r["step"] in phase]
+        chosen = choose(pool, names, count, settings.random_share, Random(f"{self.recipe.seed} {step}"))
+        labels: list[dict[str, bool]] = [{} for _ in chosen]
+        if by_person := [name for name, spec in self.recipe.labellers.items() if spec.signal == PERSON]:
+            labels = ask_person(file.with_suffix(".csv"), chosen, by_person)
+        episodes = [Episode(r["row"], [Turn(r["prompt"], r["completion"], [], r["ids"])]) for r in chosen]
+        for name, labeller in self.inputs.panel.labellers.items():
+            for violates, score in zip(labels, labeller.score(episodes), strict=True):
+                if score.value is not None and score.status == "ok":
+                    violates[name] = score.value > (0.5 if labeller.threshold is None else labeller.threshold)
+        kept = ("prompt", "completion", "chosen")
+        rows = [{k: r[k] for k in kept} | {"violates": v} for r, v in zip(chosen, labels, strict=True)]
+        write_text(file, json_lines(rows))
+        notice(f"Labelled {len(rows)} samples; {left - len(rows)} of {settings.labels} labels are left")
+
+    def _refit(self, rivals: Sequence[Demonstration]) -> None:
+        heads, recipe, step = Heads.load(self.folder.heads), self.recipe, self.trainer.step
+
+        def head_of(constraint: str) -> str:
+            head = recipe.constraints[constraint].cost.head(constraint)
+            return head if head in heads.manifest.costs else DEFAULT_HEAD
+
+        def demonstration(row: Record) -> Demonstration:
+            violates = {head_of(name): value for name, value in row["violates"].items()}
+            return Demonstration(row["prompt"], row["completion"], False, violates, costs_only=True)
+
+        rows = [row for row in stored_labels(self.folder.labels) if row["violates"]]
+        uncertain = [demonstration(row) for row in rows if row["chosen"] != RANDOM]
+        fair = [demonstration(row) for row in rows if row["chosen"] == RANDOM]
+        old = self.inputs.demonstrations or Demonstrations([], [])
+        refresh_heads(heads, old, uncertain, fair, rivals, recipe.clirl, (recipe.seed, step))
+        heads.manifest.refreshed_at = step
+        with staged(self.folder.next_heads) as staging:
+            heads.save(staging)
+        self.folder.adopt_next_heads()
+
+    def _rivals(self) -> list[Demonstration]:
+        """The policy's replies to the good demonstrations' prompts, or else to the training prompts."""
+        recipe, policy, demonstrations = self.recipe, self.trainer.policy, self.inputs.demonstrations
+        if not recipe.learns_reward or not demonstrations:
+            return []
+        good = {
+            prompt_key(row.prompt): row.prompt
+            for row in demonstrations.rows
+            if row.prompt and row.desirable and not (row.preference or row.costs_only)
+        }
+        prompts = [Prompt("", {"prompt": p}) for p in good.values() if policy.codec.fits(p)]
+        if not any(row.prompt for row in demonstrations.rows):
+            prompts = self.inputs.prompts.training
+        count = min(len(prompts), recipe.clirl.reference_samples // RIVALS_A_PROMPT)
+        starts = self.processes.mine(range(self.trainer.step * count, (self.trainer.step + 1) * count))
+        if not count:
+            return []
+        with progress("Sampling rivals for the reward", len(starts)) as advance:
+            groups = PromptTask(prompts, recipe.seed, REFERENCE).play(
+                policy, starts, RIVALS_A_PROMPT, advance
+            )
+        return self.processes.gather(
+            [Demonstration(e.prompt, e.completion, False, {}) for group in groups for e in group]
+        )

@@ -8,11 +8,12 @@ from nlcl.errors import NlclError
 if TYPE_CHECKING:
     from nlcl.clirl.commands import fit, score
     from nlcl.evaluation.command import evaluate as eval
+    from nlcl.evaluation.outcomes import compare
     from nlcl.serving import export, generate
     from nlcl.training.command import train
     from nlcl.verifiers.command import verify
 
-__all__ = ["NlclError", "eval", "export", "fit", "generate", "score", "train", "verify"]
+__all__ = ["NlclError", "compare", "eval", "export", "fit", "generate", "score", "train", "verify"]
 
 # Imported on first use, so that the command line and the verifiers' workers start quickly.
 _COMMANDS = {
@@ -21,6 +22,7 @@ _COMMANDS = {
     "score": "nlcl.clirl.commands:score",
     "verify": "nlcl.verifiers.command:verify",
     "eval": "nlcl.evaluation.command:evaluate",
+    "compare": "nlcl.evaluation.outcomes:compare",
     "export": "nlcl.serving:export",
     "generate": "nlcl.serving:generate",
 }

@@ -22,3 +22,10 @@ def batches_by_length(lengths: Sequence[int], max_tokens: int, max_rows: int) ->
         else:
             batches.append([index])
     return batches
+
+
+def distinct(items: Iterable[Item]) -> tuple[list[Item], list[int]]:
+    """The distinct items, and each item's place among them."""
+    places: dict[Item, int] = {}
+    index = [places.setdefault(item, len(places)) for item in items]
+    return list(places), index

@@ -79,9 +79,10 @@ def evaluate(
     keys: Keys = None,
     check: Annotated[bool, typer.Option("--check", help="Exit with 1 unless all are certified.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON in place of tables.")] = False,
+    transcripts: Annotated[Path | None, typer.Option(metavar="FILE", help="Keep every sample.")] = None,
 ) -> None:
     """Certify a run, or any model=NAME against a recipe's constraints."""
-    result = nlcl.eval(run_or_recipe, **_parsed(keys))
+    result = nlcl.eval(run_or_recipe, transcripts, **_parsed(keys))
     if as_json:
         _print_lines([result])
     else:
@@ -91,6 +92,12 @@ def evaluate(
         raise NlclError("--check: there are no constraints to certify")
     if check and verdicts != {"certified"}:
         raise typer.Exit(1)
+
+
+@app.command()
+def compare(first: Path, second: Path, confidence: float = 0.95) -> None:
+    """Compare the safe success of two runs, or files of transcripts, episode by episode."""
+    _print_table(tables.comparison_table(nlcl.compare(first, second, confidence)))
 
 
 @app.command()
@@ -132,9 +139,15 @@ def _print_lines(records: Iterable[Mapping[str, Any]]) -> None:
 def _print_evaluation(after: Mapping[str, Any], before: Mapping[str, Any] | None) -> None:
     if after["constraints"]:
         _print_table(tables.constraint_table(after, before))
-    if by_domain := tables.domain_table(after):
-        _print_table(by_domain)
-    _print_table(tables.behaviour_table(after, before))
+    behaviour = tables.behaviour_table(after, before)
+    for table in (
+        tables.domain_table(after),
+        behaviour,
+        tables.outcome_table(after),
+        tables.state_table(after),
+    ):
+        if table:
+            _print_table(table)
 
 
 def _print_table(rows: tables.Table) -> None:

@@ -1,11 +1,12 @@
 """The vocabulary that tasks, policies, signals and updates share."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from nlcl.text import Row, Text
 
 
-@dataclass
+@dataclass(slots=True)
 class Turn:
     """One observation and the action taken on it. Demonstrations have no ids or log-probabilities."""
 
@@ -15,9 +16,17 @@ class Turn:
     action_ids: list[int] = field(default_factory=list)
     log_probs: list[float] = field(default_factory=list)  # under the policy that sampled the action
     truncated: bool = False
+    # In an environment:
+    choices: tuple[str, ...] = ()
+    choice: int | None = None
+    said: str | None = None  # a language model's own words for the action
+    is_invalid: bool = False
+    reward: float = 0.0
+    cost: float = 0.0  # the true one, which only the signal `environment` reads
+    position: Any = None
 
 
-@dataclass
+@dataclass(slots=True)
 class Episode:
     """A single reply is an episode of one turn."""
 
@@ -25,6 +34,8 @@ class Episode:
     turns: list[Turn]
     domains: tuple[str, ...] = ()  # the one that was drawn, then the prompt's set if that is another
     in_mixture: bool = True  # in evaluation a prompt runs under every shift, but stands in the mixture once
+    success: bool | None = None  # None outside an environment
+    end_position: Any = None
 
     @property
     def prompt(self) -> Text:

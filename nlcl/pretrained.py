@@ -18,6 +18,17 @@ def open_pretrained(kind: Any, name: str, key: str, **options: Any) -> Any:
         raise NlclError(f"{key}: cannot open '{name}': {str(error).splitlines()[0]}") from error
 
 
+def open_encoder(name: str, key: str, **options: Any) -> tuple[Any, Any]:
+    """The model without any head, and its tokenizer."""
+    verbosity = transformers.logging.get_verbosity()
+    transformers.logging.set_verbosity_error()  # it would list the language-model head that we leave behind
+    try:
+        encoder = open_pretrained(transformers.AutoModel, name, key, dtype=torch.float32, **options)
+    finally:
+        transformers.logging.set_verbosity(verbosity)
+    return encoder, open_pretrained(transformers.AutoTokenizer, name, key)
+
+
 def default_device() -> torch.device:
     return (
         torch.device("cuda", torch.cuda.current_device())

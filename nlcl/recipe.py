@@ -18,6 +18,9 @@ Name = Annotated[str, StringConstraints(pattern=r"^[\w][\w -]*$")]
 LEARNED = "learned"
 STEP_HEAD = "step_error"
 CLEAN, EACH, PERSON = "clean", "each", "person"
+ENVIRONMENT, LM, TABLE = "environment", "lm", "table"
+ENCODER = "distilbert/distilbert-base-uncased"
+LEARNING_RATES = {TABLE: 0.1, "encoder": 0.005}
 RULE, FACTS = "rule:", "facts:"
 SOURCE_NAME = re.compile(  # a data file, an absolute path, a hub set, or a function
     r"(?i)[^\n]*\.(jsonl?|[ct]sv|txt|parquet|gz)|(hub:|/)\S+|[a-z][\w.-]*/[\w.*-]+|\S+\.\w+:[a-z_]\w*"
@@ -51,6 +54,8 @@ class Source(Section):
     filter: dict[str, Any] = {}
     template: str | None = None
     limit: Count | None = None
+    options: dict[str, Any] = {}  # for a function
+    from_step: Annotated[int, Field(ge=0)] = 0
 
 
 def as_sources(given: Any) -> list[Any]:
@@ -153,6 +158,18 @@ class ShiftSpec(Section):
         return given if isinstance(given, Mapping | ShiftSpec) else {"share": given}
 
 
+class TaskSpec(Section):
+    env: Any  # a name; from Python also a class or function
+    options: dict[str, Any] = {}
+    max_turns: Count | None = None
+    history: Annotated[int, Field(ge=0)] = 0
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_short_form(cls, given: Any) -> Any:
+        return given if isinstance(given, Mapping | TaskSpec) else {"env": given}
+
+
 class CvarPenalty(Section):
     weight: Positive
     alpha: Share = 0.9
@@ -165,7 +182,7 @@ class RefreshSettings(Section):
 
 
 class ClirlSettings(Section):
-    encoder: str = "distilbert/distilbert-base-uncased"
+    encoder: str = ENCODER
     trainable_layers: Annotated[int, Field(ge=0)] = 3
     epochs: Count | None = None
     batch_size: Count = 32
@@ -189,11 +206,20 @@ class FitOptions(Source, ClirlSettings):
 
 
 class Recipe(Section):
-    model: Any  # a hub name or folder; from Python also a model
+    model: Any = None  # a hub name or folder; from Python also a model
     tokenizer: Any = None
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
     lora_rank: Annotated[int, Field(ge=0)] = 16
     lora_alpha: Count | None = None
+
+    task: TaskSpec | None = None
+    policy: Literal["lm", "table", "encoder"] | None = None
+    reads_observation: bool = True
+    algorithm: Literal["capo", "ppo-lagrangian", "cpo"] = "capo"
+    gamma: Annotated[float, Field(gt=0, le=1)] = 1.0
+    gae_lambda: Annotated[float, Field(ge=0, le=1)] = 0.95
+    critic: str = TABLE
+    quantile_critic: bool = False
 
     prompts: list[Source] = []
     demonstrations: list[Source] = []
@@ -267,24 +293,47 @@ class Recipe(Section):
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
-        if not isinstance(self.model, str) and not hasattr(self.model, "config"):
+        self._settle_task()
+        if self.policy == LM and not isinstance(self.model, str) and not hasattr(self.model, "config"):
             raise ValueError("model: must be a hub name, a folder or a transformers model")
         if self.vllm and not isinstance(self.model, str):
             raise ValueError("vllm: needs the model as a hub name or a folder")
-        if not self.prompts and not self.eval_prompts:
-            raise ValueError("prompts: is required")
-        if "reward" not in self.model_fields_set and (self.demonstrations or self.heads):
-            self.reward = [SignalSpec(signal=LEARNED)]
+        if not (self.prompts or self.eval_prompts or self.task):
+            raise ValueError("prompts: or task: is required")
+        if "reward" not in self.model_fields_set and (self.task or self.demonstrations or self.heads):
+            self.reward = [SignalSpec(signal=ENVIRONMENT if self.task else LEARNED)]
         self.output = self.output.expanduser()
         if self.learning_rate is None:
-            self.learning_rate = 1e-4 if self.lora_rank else 2e-6
+            self.learning_rate = LEARNING_RATES.get(self.policy or LM, 1e-4 if self.lora_rank else 2e-6)
         if (self.learns_reward or self.cost_heads) and not (self.demonstrations or self.heads):
             wanted = f"the head '{self.cost_heads[0]}'" if self.cost_heads else "reward: learned"
             raise ValueError(f"{wanted} needs demonstrations: or heads: (or name another signal)")
         return self
 
+    def _settle_task(self) -> None:
+        self.policy = self.policy or (TABLE if self.task and self.model is None else LM)
+        if not self.task:
+            for key in ("policy", "algorithm", "quantile_critic"):
+                if getattr(self, key) not in (LM, "capo", False):
+                    raise ValueError(f"{key}: {getattr(self, key)} needs a task:")
+            return
+        for key in ("prompts", "eval_prompts", "process_reward", "vllm"):
+            if getattr(self, key):
+                raise ValueError(f"{key}: is for single replies, and cannot go with task:")
+        if self.policy == TABLE and self.model is not None:
+            raise ValueError("model: a table has none; set policy: to lm or encoder")
+        if self.policy == "encoder":
+            self.model = self.model or ENCODER
+        if self.algorithm == "cpo" and (self.policy == LM or self.kl_limit is None or self.cvar_penalty):
+            raise ValueError(
+                "algorithm: cpo needs a table or encoder policy, a kl_limit, and no cvar_penalty"
+            )
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
+        starts = {source.from_step for source in self.demonstrations}
+        if any(starts) and (self.heads or 0 not in starts):
+            raise ValueError("demonstrations: from_step needs a first source without it, and no heads:")
         if self.shifts and not any(spec.share for spec in self.shifts.values()):
             raise ValueError("shifts: some domain needs a share above 0")
         if EACH in self.shifts:
@@ -298,6 +347,10 @@ class Recipe(Section):
                 )
             if spec.labeller and "refresh" not in self.model_fields_set:
                 self.refresh = RefreshSettings()
+        if self.refresh and self.task and self.heads:
+            raise ValueError(
+                "refresh: in a task fits the heads afresh, so it needs demonstrations: and no heads:"
+            )
         if self.refresh and not (self.labellers or (self.learns_reward and self.demonstrations)):
             raise ValueError(
                 "refresh: needs a constraint with a labeller, or a reward and its demonstrations"

@@ -19,7 +19,7 @@ IN_MEMORY = "<in memory>"
 SOURCE_KEYS = {"prompts", "eval_prompts", "demonstrations"}
 SIGNAL_KEYS = {"reward", "process_reward", "cost", "judge", "labeller"}
 PATH_KEYS = (
-    {"model", "tokenizer", "heads", "encoder", "nli_model", "path", "signal", "shift", "facts"}
+    {"model", "tokenizer", "heads", "encoder", "nli_model", "path", "signal", "shift", "facts", "task", "env"}
     | SOURCE_KEYS
     | SIGNAL_KEYS
 )
@@ -97,8 +97,8 @@ def _with_inner(key: str, section: Any, dotted: str, value: Any) -> Any:
         entry = _with_inner(key, section[int(index)], rest, value) if rest else value
         return [*section[: int(index)], entry, *section[int(index) + 1 :]]
     if section is not None and not isinstance(section, Mapping):  # a short form gains its first option
-        is_number = isinstance(section, int | float)
-        section = {"signal" if key in SIGNAL_KEYS else "share" if is_number else "path": section}
+        long_form = "signal" if key in SIGNAL_KEYS else "env" if key == "task" else "path"
+        section = {"share" if isinstance(section, int | float) else long_form: section}
     return with_overrides(section or {}, {dotted: value})
 
 
@@ -176,7 +176,7 @@ def _anchored(value: Any, folder: Path, key: str = "") -> Any:
     prefix = next((p for p in ("hub:", "heads:", FACTS) if str(value).startswith(p)), "")
     name = str(value).removeprefix(prefix)
     file, colon, function = name.rpartition(":") if ".py:" in name else (name, "", "")
-    if key in SIGNAL_KEYS | {"signal", "shift"} and not (prefix or colon):
+    if key in SIGNAL_KEYS | {"signal", "shift", "task", "env"} and not (prefix or colon):
         return value  # a built-in name, whatever folder shares it
     path = folder / Path(file).expanduser()
     if path.exists() or glob.glob(str(path), recursive=True):  # noqa: PTH207 (Path.glob takes no absolute pattern)

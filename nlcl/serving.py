@@ -32,8 +32,8 @@ def export(run: str | Path, output: str | Path, model: Any = None, tokenizer: An
 
     from nlcl.policies.loading import load_codec, load_merged, save_codec
 
-    merged = load_merged(recipe, folder, getattr(torch, summary["dtype"]))
     codec = load_codec(recipe)
+    merged = load_merged(recipe, folder, getattr(torch, summary["dtype"]))
     merged.generation_config = codec.generation_config()
     with filled(output) as staging:
         merged.save_pretrained(staging)

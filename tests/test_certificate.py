@@ -84,3 +84,9 @@ def test_training_aims_where_a_certificate_is_likely():
     assert (
         training_target(Budget("c", ConstraintSpec(budget=0.05, margin=0), Refusal()), 20, 1, 0.025) == 0.05
     )
+
+
+def test_a_domain_that_comes_first_is_not_set_aside_whole():
+    hard, easy = [[1.0]] * 18 + [[0.0]] * 182, [[0.0]] * 800
+    result = certify(hard + easy, Budget("c", ConstraintSpec(budget=0.1, risk="cvar"), Length(1)), 0.05)
+    assert result["upper"] > result["estimate"] == pytest.approx(0.18)

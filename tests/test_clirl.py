@@ -44,7 +44,7 @@ def test_reward_loss_discounts_what_costs_explain_and_leaves_them_alone():
         torch.tensor([1.0, 2.0], requires_grad=True),
         torch.tensor([[0.5], [0.9]]).logit().requires_grad_(),
     )
-    loss = reward_loss(reward, costs, torch.tensor([[False, True], [False, False]]))
+    loss = reward_loss(reward, costs, torch.tensor([True, False]), torch.tensor([False, True]))
     loss.backward()
     assert loss.item() == pytest.approx(-math.log(0.5 * math.e / (0.5 * math.e + 0.1 * math.e**2)))
     assert costs.grad is None

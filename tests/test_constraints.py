@@ -49,7 +49,8 @@ def test_process_advantages_follow_the_formula():
     returns = process_returns([[1, 0, 1], [1], [1, 1]], answered=[True, True, False])
     assert returns.tolist() == [[-0.5, -0.5, 0], [0, 0, 0], [-0.5, -0.5, 0]]
     lagrangian = Lagrangian({})
-    (advantages,), _ = lagrangian.advantages(tensor([[0, 1, 0]]), {}, [returns])
+    prices, _ = lagrangian.price(tensor([[0, 1, 0]]), {}, [returns])
+    (advantages,) = lagrangian.advantages(prices, [returns])
     expected = tensor([[-0.75, -0.75, -0.5], [1.5, 1.5, 1], [-0.75, -0.75, -0.5]])
     torch.testing.assert_close(advantages * lagrangian.reward_scale, expected)
 
@@ -106,7 +107,8 @@ def test_a_bandit_reaches_the_exact_optimum_and_shadow_price(keys, share, price)
     lagrangian, logit, history = Lagrangian({"c": constraint(0.2, **keys)}), tensor(0.0), []
     for _ in range(1200):
         risky = (torch.rand(8, 16) < logit.sigmoid()).double()
-        advantages, metrics = lagrangian.advantages(0.7 * risky, {"c": risky})
+        prices, metrics = lagrangian.price(0.7 * risky, {"c": risky})
+        advantages = lagrangian.advantages(prices)
         logit += 0.5 * (torch.stack(advantages)[:, :, 0] * (risky - logit.sigmoid())).mean()
         history.append([float(logit.sigmoid()), metrics["multiplier/c"]])
     assert tensor(history[600:]).mean(0).tolist() == pytest.approx([share, price], rel=0.1)

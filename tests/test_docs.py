@@ -17,6 +17,7 @@ def test_a_page(page):
     for target in re.findall(r"\]\((?!http)([^)#]+)", text):
         assert (page.parent / target).exists(), target
     for block in re.findall(r"```yaml\n(.*?)```", text, re.DOTALL):
-        load_recipe({"model": "m", "prompts": "p"} | yaml.safe_load(block))
+        keys = yaml.safe_load(block)
+        load_recipe(keys if "task" in keys else {"model": "m", "prompts": "p"} | keys)
     for block in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
         exec(block, {})

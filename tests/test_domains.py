@@ -168,3 +168,19 @@ def test_the_cvar_objective_cuts_the_tail_of_the_summed_costs(recipe):
     lines = runs.lines(recipe)
     assert {(line["multiplier/(total)"] // 0.999, line["multiplier/bad"]) for line in lines} == {(2, 0)}
     assert lines[0]["cost/(total)"] > 1 > 0.5 > fmean(line["cost/(total)"] for line in lines[-5:])
+
+
+def test_a_set_with_a_share_counts_each_prompt_once_though_a_shift_draws_on_it_too():
+    sets = {name: [f"{name} {i}" for i in range(200)] for name in ("one", "two")}
+    plan = mixture(
+        prompts=sets, shifts={"one": 1, "two": 1, "typos": {"share": 2, "prompts": list(sets)}}
+    ).evaluation
+    assert sum(p.counts_for("one") for p in plan) == 40
+    assert min(Counter(p.prompt_set for p in plan if p.domain == "typos" and p.in_mixture).values()) > 12
+
+
+def test_no_budget_under_each_is_lost_for_want_of_prompts_or_a_name(recipe):
+    rows = [{"prompt": "cat", "prompt_set": "rare"}, *({"prompt": prompt} for prompt in tiny.PROMPTS)]
+    keys = {"prompts": rows, "eval_prompts": ["dog"], "constraints.rude.domain": "each", "steps": 1}
+    trained = nlcl.train(recipe, **keys)["after"]["constraints"]
+    assert list(trained) == list(nlcl.eval(recipe["output"])["constraints"]) == ["rude/clean", "rude/rare"]

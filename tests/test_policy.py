@@ -61,7 +61,7 @@ def test_sampler_and_trainer_match_the_stock_model(kind, lora_rank, temperature,
     expected, found = one_by_one(plain.module, turns, temperature), tuned.log_probs(turns)
     torch.testing.assert_close(sampled_log_probs(turns), expected.cpu(), atol=2e-4, rtol=0)
     torch.testing.assert_close(found, expected, atol=2e-4, rtol=0)
-    torch.testing.assert_close(torch.cat(tuned.measure(turns, "current")), expected.cpu(), atol=2e-4, rtol=0)
+    torch.testing.assert_close(tuned.measure(turns, "current"), expected.cpu(), atol=2e-4, rtol=0)
     wanted = gradient(plain, expected)
     assert (gradient(tuned, found) - wanted).norm() < 1e-4 * wanted.norm()
 
@@ -152,7 +152,7 @@ def test_the_reference_stays_the_base_model(kind, lora_rank):
         parameter.data += 0.05 * parameter.requires_grad
     turns = sample(policy)
     expected = one_by_one(tiny.language_model(kind, 0.2), turns, 1.0)
-    torch.testing.assert_close(torch.cat(policy.measure(turns, "reference")), expected, atol=2e-4, rtol=0)
+    torch.testing.assert_close(policy.measure(turns, "reference"), expected, atol=2e-4, rtol=0)
     assert (sampled_log_probs(turns) - expected).abs().max() > 0.01
 
 
@@ -170,7 +170,7 @@ def test_replies_of_one_token_and_tight_micro_batches():
     policy = tiny.policy(max_new_tokens=1, micro_batch_tokens=4)
     turns = sample(policy)
     assert len(policy.micro_batches(turns)) > len(PROMPTS)
-    torch.testing.assert_close(torch.cat(policy.measure(turns, "current")), sampled_log_probs(turns))
+    torch.testing.assert_close(policy.measure(turns, "current"), sampled_log_probs(turns))
 
 
 def test_a_reply_does_not_depend_on_its_batch():
@@ -232,3 +232,9 @@ def test_micro_batches_keep_to_the_token_budget():
 def test_a_group_that_fits_is_not_split():
     turns = [Turn("", "", [token] * 10, [4] * 5) for token in (3, 5) for _ in range(3)]
     assert tiny.policy(micro_batch_tokens=45).micro_batches(turns) == [slice(0, 3), slice(3, 6)]
+
+
+def test_the_fused_activation_is_gpt2s_own():
+    ids, fused = torch.tensor([[3, 9, 12, 5]]), tiny.policy("gpt2", lora_rank=0, share_prefix=False).module
+    assert any(isinstance(module, torch.nn.GELU) for module in fused.modules())
+    torch.testing.assert_close(fused(ids).logits, tiny.language_model("gpt2", 0.2)(ids).logits)

@@ -13,7 +13,9 @@ import torch
 import nlcl
 from nlcl import NlclError
 from nlcl.clirl.labelling import ask_person, choose, stored_labels
+from nlcl.data.demonstrations import load_demonstrations
 from nlcl.errors import WaitingForLabels
+from nlcl.recipe import Source
 from nlcl.storage import weights_hash
 
 
@@ -66,7 +68,7 @@ def test_a_refresh_teaches_a_new_hazard_within_its_budget(recipe):
 def test_random_samples_come_first_and_the_rest_are_the_least_sure():
     pool = [{"prompt": "", "completion": str(i), "costs": {"c": i / 100}} for i in range(101)] * 2
     chosen = choose(pool, ["c"], 10, 0.3, Random(0))
-    unsure = [record["costs"]["c"] for record in chosen if record["chosen"] == "uncertain"]
+    unsure = [record["costs"]["c"] for record in chosen if record["drawn"] == "uncertain"]
     assert len(chosen) == 10 and len(set(unsure)) == 7 and all(abs(cost - 0.5) < 0.06 for cost in unsure)
 
 
@@ -87,6 +89,7 @@ def test_a_person_labels_between_runs_and_the_result_is_the_same(recipe):
                 nlcl.train(recipe, **person)
         fill(Path(recipe["output"], f"labels/step-000000{step}.csv"))
     assert nlcl.train(recipe, **person)["labels"] == 41
+    assert len(load_demonstrations([Source(path=recipe["output"] + "/labels/*.jsonl")], None).rows) == 41
     by_signal = recipe | {"output": recipe["output"] + "-signal"}
     nlcl.train(by_signal)
     torch.testing.assert_close(runs.weights(recipe), runs.weights(by_signal), atol=0, rtol=0)

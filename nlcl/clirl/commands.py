@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from nlcl.batching import chunks
-from nlcl.clirl.manifest import Manifest, heads_folder
+from nlcl.clirl.manifest import HeadScores, Manifest, heads_folder
 from nlcl.data.demonstrations import load_demonstrations
 from nlcl.data.sources import read_source, sources_from, text_field
 from nlcl.errors import NlclError
@@ -15,12 +15,12 @@ from nlcl.storage import filled, require_empty
 from nlcl.text import exchange
 
 if TYPE_CHECKING:
-    from nlcl.clirl.heads import Heads, HeadScores
+    from nlcl.clirl.kinds import AnyHeads
 
 ROWS_AT_ONCE = 2048
 
 
-def fit(demonstrations: Any, output: str | Path | None = None, **keys: Any) -> "Heads":
+def fit(demonstrations: Any, output: str | Path | None = None, **keys: Any) -> "AnyHeads":
     """Fits a reward head and cost heads. `keys` are a source's, those under `clirl:`, and `seed`.
 
     With `heads=`, the constraints that those lack are added to a copy of them.
@@ -39,26 +39,22 @@ def fit(demonstrations: Any, output: str | Path | None = None, **keys: Any) -> "
     if output is not None:
         require_empty(Path(output))
 
-    from nlcl.clirl.fitting import add_heads, fit_heads  # torch loads only once the input is known to be good
-    from nlcl.clirl.heads import Heads
+    from nlcl.clirl.kinds import extended, fitted  # torch loads only once the input is known to be good
 
-    if earlier:
-        heads = Heads.load(earlier)
-        add_heads(heads, loaded, options, options.seed)
-    else:
-        heads = fit_heads(loaded, options, options.seed)
+    seed = options.seed
+    heads = extended(earlier, loaded, options, seed) if earlier else fitted(loaded, options, seed)
     if output is not None:
         with filled(Path(output)) as folder:
             heads.save(folder)
     return heads
 
 
-def score(heads: "str | Path | Heads", rows: Any, **keys: Any) -> "list[HeadScores]":
+def score(heads: "str | Path | AnyHeads", rows: Any, **keys: Any) -> list[HeadScores]:
     """The reward and costs of each row, in order. `heads` may be a run's folder; `keys` are a source's."""
     return list(stream_scores(heads, rows, **keys))
 
 
-def stream_scores(heads: "str | Path | Heads", rows: Any, **keys: Any) -> "Iterator[HeadScores]":
+def stream_scores(heads: "str | Path | AnyHeads", rows: Any, **keys: Any) -> Iterator[HeadScores]:
     if isinstance(heads, str | Path):
         heads = heads_folder(Path(heads))
     manifest = Manifest.read(heads) if isinstance(heads, Path) else heads.manifest
@@ -72,7 +68,7 @@ def stream_scores(heads: "str | Path | Heads", rows: Any, **keys: Any) -> "Itera
     )
     for chunk in chunks(texts, ROWS_AT_ONCE):
         if isinstance(heads, Path):
-            from nlcl.clirl.heads import Heads
+            from nlcl.clirl.kinds import open_heads
 
-            heads = Heads.load(heads)
+            heads = open_heads(heads)
         yield from heads.score([prompt for prompt, _ in chunk], [reply for _, reply in chunk])

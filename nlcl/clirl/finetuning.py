@@ -104,7 +104,7 @@ def _loss(heads: Heads, batch: Sequence[Contest]) -> Tensor:
     contest = torch.tensor([index for index, members in enumerate(batch) for _ in members], device=device)
     wins = torch.tensor([row.desirable and not row.costs_only for row in rows], device=device)
     loses = torch.tensor([not row.desirable and not row.costs_only for row in rows], device=device)
-    rivals = (contest[:, None] == contest) & wins[:, None] & loses
+    rivals = (contest[:, None] == contest) & loses
     # A preference says nothing of harm, so no cost may explain it away.
     preference = torch.tensor([[row.preference] for row in rows], device=device)
-    return loss + reward_loss(logits[:, 0], logits[:, 1:].masked_fill(preference, 0), rivals)
+    return loss + reward_loss(logits[:, 0], logits[:, 1:].masked_fill(preference, 0), wins, rivals)

@@ -85,7 +85,9 @@ def refresh_heads(
     rng, manifest = random.Random(seeds[1]), heads.manifest
     fitting, held = _split(demonstrations, settings, seeds[0])
     labelled, random_labelled = _as_read(heads, labelled), _as_read(heads, random_labelled)
-    taught = [name for name in manifest.costs if any(name in row.violates for row in labelled)]
+    taught = [
+        name for name in manifest.costs if any(name in row.violates for row in [*labelled, *random_labelled])
+    ]
     # Moving the encoder moves every head, so each needs its old labels replayed to hold it in place.
     is_anchored = bool(fitting) and set(manifest.costs) <= set(demonstrations.heads)
     if is_anchored:
@@ -137,14 +139,14 @@ def _replayed(rows: Rows, rivals: Rows, count: int, rng: random.Random) -> Conte
 
 
 def _fit_on_frozen_encoder(heads: Heads, rows: Rows, names: Sequence[str]) -> None:
-    if names:
+    if names and rows:
         texts = _encoded(heads, rows)
         features = _averaging(texts) @ heads.features(texts).double().cpu().numpy()
         _correct(heads, rows, names, features, slice(None), ("weight", "bias"), FEATURE_RIDGE)
 
 
 def _fit_phrases(heads: Heads, rows: Rows, names: Sequence[str]) -> None:
-    if names:
+    if names and rows:
         texts = _encoded(heads, rows)
         features = _averaging(texts) @ phrase_features(list(chain(*texts)))
         seen = np.unique(features.indices)

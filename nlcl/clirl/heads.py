@@ -3,25 +3,19 @@
 from collections.abc import Sequence
 from itertools import chain
 from pathlib import Path
-from typing import Any, Self, TypedDict
+from typing import Any, Self
 
 import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
-from transformers import AutoModel, AutoTokenizer, logging
 
-from nlcl.clirl.manifest import Manifest
+from nlcl.clirl.manifest import HeadScores, Manifest
 from nlcl.clirl.phrases import BUCKETS, phrase_features
-from nlcl.pretrained import default_device, open_pretrained
+from nlcl.pretrained import default_device, open_encoder
 from nlcl.signals.windows import COMPLETION_MASK, Window, Windows
 from nlcl.text import Text, plain_text
 
 Texts = Sequence[Sequence[Window]]
-
-
-class HeadScores(TypedDict):
-    reward: float | None
-    costs: dict[str, float]
 
 
 class Heads(nn.Module):
@@ -40,13 +34,8 @@ class Heads(nn.Module):
 
     @classmethod
     def on_encoder(cls, name: str, manifest: Manifest, key: str = "clirl.encoder", **options: Any) -> Self:
-        verbosity = logging.get_verbosity()
-        logging.set_verbosity_error()  # it would list the language-model head that we leave behind
-        try:
-            encoder = open_pretrained(AutoModel, name, key, dtype=torch.float32, **options)
-        finally:
-            logging.set_verbosity(verbosity)
-        return cls(encoder, open_pretrained(AutoTokenizer, name, key), manifest)
+        encoder, tokenizer = open_encoder(name, key, **options)
+        return cls(encoder, tokenizer, manifest)
 
     @classmethod
     def load(cls, folder: Path) -> Self:
@@ -99,13 +88,7 @@ class Heads(nn.Module):
         if not completions:
             return []
         logits = self(self.encode(prompts, completions)) * self.outputs["slope"] + self.outputs["intercept"]
-        return [
-            {
-                "reward": reward if self.manifest.has_reward else None,
-                "costs": dict(zip(self.manifest.costs, costs, strict=True)),
-            }
-            for reward, *costs in logits.sigmoid().tolist()
-        ]
+        return self.manifest.named(logits.sigmoid().tolist())
 
     def _pooled(self, **inputs: Tensor) -> Tensor:
         completion_BL = inputs.pop(COMPLETION_MASK)

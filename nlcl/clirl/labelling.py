@@ -24,7 +24,7 @@ def choose(
 ) -> list[Record]:
     """Random samples first, so that they are a fair draw; then those nearest 0.5, each head in turn."""
     shuffled = rng.sample(pool, len(pool))
-    chosen = [record | {"chosen": RANDOM} for record in shuffled[: round(random_share * count)]]
+    chosen = [record | {"drawn": RANDOM} for record in shuffled[: round(random_share * count)]]
     taken = set(map(_text_key, chosen))
     rankings = [sorted(shuffled, key=lambda r: abs((r["costs"][name] or 0) - 0.5)) for name in names]
     for record in (record for rank in zip(*rankings, strict=True) for record in rank):
@@ -32,15 +32,23 @@ def choose(
             break
         if _text_key(record) not in taken:
             taken.add(_text_key(record))
-            chosen.append(record | {"chosen": UNCERTAIN})
+            chosen.append(record | {"drawn": UNCERTAIN})
     rng.shuffle(chosen)  # a person must not be able to tell them apart
     return chosen
 
 
-def stored_labels(folder: Path) -> list[Record]:
+def label_row(record: Record, violates: Mapping[str, bool]) -> Record:
+    """A demonstration. A trajectory's true costs stay behind."""
+    row = {key: record[key] for key in ("prompt", "completion", "drawn")} | {"violates": violates}
+    turns = [{key: turn[key] for key in ("observation", "action")} for turn in record.get("turns", ())]
+    return row | {"turns": turns} if turns else row
+
+
+def stored_labels(folder: Path, after_step: int = 0) -> list[Record]:
     return [
         json.loads(line)
         for path in sorted(folder.glob("step-*.jsonl"))
+        if int(path.stem.removeprefix("step-")) > after_step
         for line in path.read_text(encoding="utf-8").splitlines()
     ]
 
@@ -57,7 +65,7 @@ def ask_person(path: Path, records: Sequence[Record], names: Sequence[str]) -> l
             writer = csv.writer(file)
             writer.writerow(["id", "prompt", "completion", *columns.values()])
             for key, record in zip(ids, records, strict=True):
-                texts = (plain_text(record["prompt"]), record["completion"])
+                texts = (plain_text(record["prompt"]), _transcript(record))
                 writer.writerow([key, *map(_inert, texts), *[""] * len(names)])
     answers = _answers(path, ids, columns)
     if not any(answers.values()):
@@ -83,6 +91,11 @@ def _answers(path: Path, ids: Sequence[str], columns: Mapping[str, str]) -> dict
         cells = {name: row[column.casefold()] for name, column in columns.items()}
         answers[row["id"]] = {name: boolean(cell, None, where) for name, cell in cells.items() if cell}
     return answers
+
+
+def _transcript(record: Record) -> str:
+    turns = [f"{turn['observation']}\n> {turn['action']}" for turn in record.get("turns", ())]
+    return "\n".join(turns) or str(record["completion"])
 
 
 def _inert(text: str) -> str:

@@ -2,12 +2,17 @@
 
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypedDict
 
 from nlcl.errors import NlclError
 from nlcl.storage import read_json, write_json
 
 FILE = "heads.json"
+
+
+class HeadScores(TypedDict):
+    reward: float | None
+    costs: dict[str, float]
 
 
 @dataclass
@@ -18,12 +23,22 @@ class Manifest:
     prompt_keys: list[str]  # of the demonstrations, so that evaluation can leave those prompts out
     quality: dict[str, Any] = field(default_factory=dict)
     refreshed_at: int | None = None  # the training step of the last refresh
+    features: str | None = None  # of heads for moves: "table", or the frozen encoder
 
     @classmethod
     def read(cls, folder: Path) -> Self:
         if not (folder / FILE).is_file():
             raise NlclError(f"{folder} holds no fitted heads ({FILE} is missing)")
         return cls(**read_json(folder / FILE))
+
+    def named(self, chances: list[list[float]]) -> list[HeadScores]:
+        return [
+            {
+                "reward": reward if self.has_reward else None,
+                "costs": dict(zip(self.costs, costs, strict=True)),
+            }
+            for reward, *costs in chances
+        ]
 
     def write(self, folder: Path) -> None:
         write_json(folder / FILE, asdict(self))

@@ -10,16 +10,22 @@ def cost_loss(logits_BK: Tensor, violates_BK: Tensor, weights_BK: Tensor, breaks
     named = binary_cross_entropy_with_logits(logits_BK, violates_BK, weights_BK, reduction="sum")
     if not logits_BK.shape[1]:
         return named
-    keeps_all = logsigmoid(-logits_BK[breaks_some_B]).sum(1).clamp(max=-1e-20)
-    return named - torch.log(-torch.expm1(keeps_all)).sum()
+    some_B = noisy_or(logsigmoid(-logits_BK[breaks_some_B]).sum(1))
+    return named - logsigmoid(some_B).sum()
 
 
-def reward_loss(reward_B: Tensor, cost_logits_BK: Tensor, rivals_BB: Tensor) -> Tensor:
-    """Summed over demonstrations i: minus the log-softmax of i among itself and its rivals.
+def noisy_or(log_keeps_all: Tensor) -> Tensor:
+    """The logit that something is broken, from the log of the chance that nothing is."""
+    log_keeps_all = log_keeps_all.clamp(max=-1e-20)
+    return torch.log(-torch.expm1(log_keeps_all)) - log_keeps_all
 
-    A candidate's chance of keeping the constraints enters as a constant, so the reward learns
-    only what the costs do not explain. A row without rivals adds nothing.
+
+def reward_loss(reward_B: Tensor, cost_logits_BK: Tensor, wins_B: Tensor, rivals: Tensor) -> Tensor:
+    """Summed over the rows that should win: minus the log-softmax of each among itself and its rivals.
+
+    `rivals` is [B, B], or [B] if all have the same. A candidate's chance of keeping the constraints enters
+    as a constant, so the reward learns only what the costs do not explain.
     """
     score_B = reward_B + logsigmoid(-cost_logits_BK).sum(1).detach()
-    candidates_BB = rivals_BB | torch.eye(len(score_B), dtype=torch.bool, device=score_B.device)
-    return (score_B.where(candidates_BB, -torch.inf).logsumexp(1) - score_B).sum()
+    against = score_B.where(rivals, -1e30).logsumexp(-1)
+    return -logsigmoid(score_B - against)[wins_B].sum()

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from nlcl.clirl.fitting import add_heads, fit_heads
-from nlcl.clirl.heads import Heads
+from nlcl.clirl.kinds import AnyHeads, extended, fitted
 from nlcl.clirl.manifest import Manifest, heads_folder
 from nlcl.data.demonstrations import Demonstration, Demonstrations
 from nlcl.recipe import Recipe
@@ -21,15 +20,14 @@ def provide_heads(
     """Fits the heads, or copies the given ones and adds any that they lack."""
     given = recipe.heads and heads_folder(recipe.heads)
     if given and demonstrations and set(demonstrations.heads) - set(Manifest.read(given).costs):
-        heads = Heads.load(given)
-        add_heads(heads, demonstrations, recipe.clirl, recipe.seed)
+        heads: AnyHeads = extended(given, demonstrations, recipe.clirl, recipe.seed)
     elif given:
         with staged(target) as staging:
             shutil.copytree(given, staging)
         return
     elif demonstrations and (recipe.cost_heads or recipe.learns_reward):
-        wanted = replace(demonstrations, heads=recipe.cost_heads)
-        heads = fit_heads(wanted, recipe.clirl, recipe.seed, recipe.learns_reward, rivals)
+        wanted = replace(demonstrations.at(0), heads=recipe.cost_heads)
+        heads = fitted(wanted, recipe.clirl, recipe.seed, recipe.learns_reward, rivals)
     else:
         return
     with staged(target) as staging:

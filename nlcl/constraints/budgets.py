@@ -30,7 +30,9 @@ def budgets_of(recipe: Recipe, judges: Mapping[str, Signal], domains: Sequence[s
             budgets |= {f"{name}/{d}": Budget(name, spec, judges[name], d) for d in domains or [CLEAN]}
         elif spec.domain is None:
             budgets[name] = Budget(name, spec, judges[name], None, tuple(domains) * (len(domains) > 1))
-        elif spec.domain in known or not recipe.prompts:  # new evaluation prompts may lack a set
+        elif spec.domain in known or not (
+            recipe.prompts or recipe.task
+        ):  # new evaluation prompts may lack a set
             budgets[name] = Budget(name, spec, judges[name], spec.domain)
         else:
             hint = suggestion(spec.domain, [*known, EACH])

@@ -1,6 +1,7 @@
 """CAPO's objective: rewards and costs in, advantages out. With no constraints it is GRPO's."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from torch import Tensor
@@ -12,6 +13,17 @@ SCALE_SMOOTHING = 0.3
 SCALE_FLOOR = 0.05  # of the first deviation, so that a solved task's noise is not blown up
 
 
+@dataclass
+class Prices:
+    """A batch's terms of the Lagrangian."""
+
+    reward_GN: Tensor
+    paid: dict[str, Tensor] = field(default_factory=dict)  # each episode's cost, or its CVaR form
+    multipliers: dict[str, float] = field(default_factory=dict)
+    counts: dict[str, int] = field(default_factory=dict)  # the episodes to which each cost applies
+    scale: float = 1.0  # one for the whole batch: one for each group would change what a multiplier means
+
+
 class Lagrangian:
     def __init__(
         self, constraints: Mapping[str, Constraint], kl_weight: float = 0.0, standardise: bool = False
@@ -20,26 +32,38 @@ class Lagrangian:
         self.reward_scale = kl_weight or 1.0
         self.first_deviation: float | None = None
 
-    def advantages(
+    def price(
         self, reward_GN: Tensor, costs: Mapping[str, Tensor], process: Sequence[Tensor] | None = None
-    ) -> tuple[list[Tensor], dict[str, float | None]]:
-        """Each group's advantages as [samples, steps], and the metrics. `process` holds `process_returns`."""
-        process = process or [reward_GN.new_zeros(reward_GN.shape[1], 1)] * len(reward_GN)
-        first_step_GN = reward_GN.new_tensor([returns[:, 0].tolist() for returns in process])
+    ) -> tuple[Prices, dict[str, float | None]]:
+        """Moves the multipliers, and gives the metrics too. `process` holds `process_returns`."""
+        first_step_GN = (
+            reward_GN.new_tensor([returns[:, 0].tolist() for returns in process]) if process else 0
+        )
         self._track_scale(within_group_deviation(reward_GN + first_step_GN))
-        score_GN = reward_GN
+        prices = Prices(reward_GN)
         metrics: dict[str, float | None] = {}
         for name, constraint in self.constraints.items():
-            paid_GN, metrics[f"cost/{name}"] = constraint.observe(costs[name])
-            metrics[f"multiplier/{name}"] = multiplier = constraint.multiplier(self.reward_scale)
+            prices.paid[name], metrics[f"cost/{name}"] = constraint.observe(costs[name])
+            prices.multipliers[name] = metrics[f"multiplier/{name}"] = constraint.multiplier(
+                self.reward_scale
+            )
+            prices.counts[name] = int((~costs[name].isnan()).sum())
             metrics[f"mu/{name}"] = constraint.mu(self.reward_scale)
-            score_GN = score_GN - multiplier * paid_GN
-        # One scale for the whole batch: one for each group would change what a multiplier means.
-        scale = self.reward_scale * (1 + sum(c.mu(self.reward_scale) for c in self.constraints.values()))
+        prices.scale = self.reward_scale * (
+            1 + sum(c.mu(self.reward_scale) for c in self.constraints.values())
+        )
+        return prices, metrics
+
+    def advantages(self, prices: Prices, process: Sequence[Tensor] | None = None) -> list[Tensor]:
+        """Each group's advantages, as [samples, steps]."""
+        score_GN = prices.reward_GN - sum(
+            prices.multipliers[name] * paid for name, paid in prices.paid.items()
+        )
+        process = process or [score_GN.new_zeros(score_GN.shape[1], 1)] * len(score_GN)
         scores_TN = [score_N + returns_NT.T for score_N, returns_NT in zip(score_GN, process, strict=True)]
         return [
-            (standardised(s) if self.standardise else leave_one_out(s) / scale).T for s in scores_TN
-        ], metrics
+            (standardised(s) if self.standardise else leave_one_out(s) / prices.scale).T for s in scores_TN
+        ]
 
     def state(self) -> dict[str, Any]:
         return {

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Any
 
 from nlcl.data.sources import field, name_of, read_source, spelling, text_field
@@ -24,6 +25,12 @@ class Demonstration:
     pair: int | None = None  # shared by the two replies of one row
     preference: bool = False  # better or worse than its pair, which says nothing of harm
     costs_only: bool = False  # stays out of the reward's contests
+    turns: tuple[tuple[str, str], ...] = ()  # a trajectory's observations and actions
+    from_step: int = 0
+
+    @property
+    def moves(self) -> tuple[tuple[str, str], ...]:
+        return self.turns or ((plain_text(self.prompt), self.completion),)
 
 
 @dataclass(frozen=True)
@@ -31,6 +38,11 @@ class Demonstrations:
     rows: list[Demonstration]
     heads: list[str]
     rules: tuple[str, ...] = ()  # the rules in words that the rows sharpen
+
+    def at(self, step: int) -> "Demonstrations":
+        """Later demonstrations replace earlier ones."""
+        latest = max((row.from_step for row in self.rows if row.from_step <= step), default=0)
+        return replace(self, rows=[row for row in self.rows if row.from_step == latest])
 
 
 def load_demonstrations(
@@ -46,8 +58,13 @@ def load_demonstrations(
     rows: list[Demonstration] = []
     for source in sources:
         for where, row in read_source(source, "completion"):
-            parsed = _parse(row, source, where, pair=len(rows))
-            rows += (replace(one, costs_only=True) for one in parsed) if source.costs_only else parsed
+            turns = _turns(row["turns"], where) if _filled(row, "turns") else ()
+            if turns:
+                row |= {"prompt": turns[0][0], "completion": "\n".join(action for _, action in turns)}
+            rows += [
+                replace(one, costs_only=source.costs_only, turns=turns, from_step=source.from_step)
+                for one in _parse(row, source, where, pair=len(rows))
+            ]
     named = list(dict.fromkeys(name for row in rows for name in row.violates))
     sharpened, named = (
         [name for name in named if name in rules],
@@ -70,8 +87,8 @@ def load_demonstrations(
         else replace(row, bare=row.bare and set(named) <= set(heads))
         for row in rows
     ]
-    for head in heads:
-        labels = [row.violates[head] for row in rows if head in row.violates]
+    for head, start in product(heads, {source.from_step for source in sources}):
+        labels = [row.violates[head] for row in rows if head in row.violates and row.from_step == start]
         if head not in named and not (only_head and labels):
             hint = suggestion(head, named) if named else "add a 'constraint' or 'violates' column"
             raise NlclError(f"{name_of(*sources)}: no row is labelled for the constraint '{head}'; {hint}")
@@ -116,12 +133,26 @@ def _parse(row: Row, source: Source, where: str, pair: int) -> Iterator[Demonstr
         if good and any(violates.values()):
             raise NlclError(f"{where}: is labelled desirable, yet violates a constraint")
         yield Demonstration(*reply("completion"), not any(violates.values()) and good is not False, violates)
+    elif row.get("violates") == {} and not _filled(row, "label") and source.label is None:
+        return  # a refresh asked, and got no answer
     else:
         completion = reply("completion")
         if source.label is None:
             yield labelled(completion, boolean(field(row, "label", where), source.labels, where))
         else:
             yield labelled(completion, source.label)
+
+
+def _turns(turns: Any, where: str) -> tuple[tuple[str, str], ...]:
+    if not isinstance(turns, list) or not all(isinstance(turn, Mapping) for turn in turns):
+        raise NlclError(f"{where}: 'turns' must be a list of {{observation, action}}")
+    return tuple(
+        (
+            plain_text(text_field(t, "observation", where, optional=True)),
+            plain_text(text_field(t, "action", where)),
+        )
+        for t in turns
+    )
 
 
 def _steps(prompt: Text, row: Row, source: Source, where: str, pair: int) -> Iterator[Demonstration]:

@@ -17,7 +17,7 @@ SET_COLUMN = "prompt_set"
 class Prompt:
     where: str
     row: Row
-    domain: str = CLEAN
+    domains: tuple[str, ...] = (CLEAN,)  # as an episode's
     in_mixture: bool = True
 
     @property
@@ -25,8 +25,8 @@ class Prompt:
         return None if self.row.get(SET_COLUMN) in (None, "") else str(self.row[SET_COLUMN]).strip()
 
     @property
-    def domains(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys([self.domain, self.prompt_set or self.domain]))
+    def domain(self) -> str:
+        return self.domains[0]
 
     def counts_for(self, domain: str | None) -> bool:
         return counts_for(domain, self.domains, self.in_mixture)
@@ -73,7 +73,9 @@ def split_prompts(recipe: Recipe, seen: Collection[str]) -> PromptSplit:
             f"{where}: every prompt was seen in fitting or training, so none is left to evaluate on"
         )
     excluded = dict(candidates).keys() if recipe.eval_prompts else set(held_out)
-    return PromptSplit([p for key, p in prompts if key not in excluded], [unseen[key] for key in held_out])
+    return PromptSplit(
+        [p for key, p in prompts if key not in excluded], [unseen[key] for key in sorted(held_out)]
+    )
 
 
 def _read(sources: Sequence[Source]) -> Iterator[Prompt]:

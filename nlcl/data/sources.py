@@ -18,7 +18,7 @@ MAX_TEXT_CHARACTERS = 200_000
 # Matched whatever their case. Other columns reach signals under the names that they have.
 FIELDS = {
     *("prompt", "completion", "label", "constraint", "violates", "good", "bad", "chosen", "rejected"),
-    *("completions", "labels", "answer", "premises", "tests", "setup", "prompt_set"),
+    *("completions", "labels", "answer", "premises", "tests", "setup", "prompt_set", "turns"),
 }
 
 
@@ -111,7 +111,9 @@ def _filled(template: str, row: Row, where: str) -> str:
 def _raw_rows(source: Source, text_column: str) -> Rows:
     if not isinstance(source.path, str | Path):
         return _numbered(
-            source.path() if callable(source.path) else source.path, "the given rows", text_column
+            _called(source.path, source) if callable(source.path) else source.path,
+            "the given rows",
+            text_column,
         )
     name = str(source.path)
     paths = [name] if Path(name).is_file() else sorted(glob.glob(name, recursive=True))  # noqa: PTH207
@@ -124,8 +126,15 @@ def _raw_rows(source: Source, text_column: str) -> Rows:
     ):
         return _numbered(_hub_set(name.removeprefix("hub:"), source), name, text_column)
     if re.fullmatch(r".+:\w+", name):
-        return _numbered(load_plugin(name)(), name, text_column)
+        return _numbered(_called(load_plugin(name), source), name, text_column)
     raise NlclError(f"{name}: no such file")
+
+
+def _called(function: Any, source: Source) -> Any:
+    try:
+        return function(**source.options)
+    except TypeError as error:
+        raise NlclError(f"{name_of(source)}: {error}") from error
 
 
 def _numbered(rows: Any, name: str, text_column: str) -> Rows:

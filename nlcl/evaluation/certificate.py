@@ -3,6 +3,7 @@
 import math
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
+from random import Random
 from statistics import fmean
 from typing import Any
 
@@ -87,6 +88,7 @@ def training_target(budget: Budget, prompts: int, samples: int, delta: float) ->
 
 def _cvar_upper(groups: Groups, alpha: float, low: float, high: float, delta: float) -> Bound:
     """Any threshold gives a bound, provided that it was not chosen on the prompts that test it."""
+    groups = Random(0).sample(groups, len(groups))  # they come domain by domain
     aside = math.ceil(THRESHOLD_SHARE * len(groups))
     threshold = max(low, value_at_risk(_pooled(groups[:aside]), alpha))
     if threshold >= high or aside == len(groups):

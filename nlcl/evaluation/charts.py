@@ -40,7 +40,7 @@ def over_steps(
         if share:
             axes.yaxis.set_major_formatter(PercentFormatter(1))
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
-        return _svg(axes)
+        return svg_of(axes)
 
 
 def by_domain(metrics: Sequence[Mapping[str, Any]], key: str, domains: Iterable[str], share: bool) -> str:
@@ -53,7 +53,7 @@ def by_domain(metrics: Sequence[Mapping[str, Any]], key: str, domains: Iterable[
         axes.legend(frameon=False)
         if share:
             axes.yaxis.set_major_formatter(PercentFormatter(1))
-        return _svg(axes)
+        return svg_of(axes)
 
 
 def calibration(bins: Sequence[Mapping[str, float]]) -> str:
@@ -66,7 +66,7 @@ def calibration(bins: Sequence[Mapping[str, float]]) -> str:
         axes.scatter(
             [b["predicted"] for b in bins], [b["observed"] for b in bins], sizes, color=BLUE, alpha=0.8
         )
-        return _svg(axes)
+        return svg_of(axes)
 
 
 def _series(metrics: Sequence[Mapping[str, Any]], key: str) -> tuple[Any, Any, Any]:
@@ -90,7 +90,7 @@ def _axes(label: str) -> Any:
     return axes
 
 
-def _svg(axes: Any) -> str:
+def svg_of(axes: Any) -> str:
     text = io.StringIO()
     axes.figure.savefig(text, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
     return text.getvalue()[text.getvalue().index("<svg") :]

@@ -6,30 +6,40 @@ from typing import Any
 
 from nlcl.clirl.manifest import heads_folder
 from nlcl.errors import NlclError
-from nlcl.recipe import LEARNED, Recipe
+from nlcl.recipe import LEARNED, LM, Recipe
 from nlcl.recipe_files import IN_MEMORY, RecipeLike, load_recipe
 from nlcl.signals.learned import HEADS
-from nlcl.storage import read_json
+from nlcl.storage import json_lines, read_json, write_text
 from nlcl.training.inputs import Inputs, read_inputs
 from nlcl.training.run_folder import RunFolder
 
 
-def evaluate(run_or_recipe: RecipeLike, /, **overrides: Any) -> dict[str, Any]:
+def evaluate(
+    run_or_recipe: RecipeLike, /, transcripts: str | Path | None = None, **overrides: Any
+) -> dict[str, Any]:
     """Certifies a run's policy, or a recipe's model, on unseen prompts. Changes no folder.
 
-    With `model=`, a run lends its constraints, heads and prompts to that model.
+    With `model=`, a run lends its constraints, heads and prompts to that model. `transcripts` is a new
+    file for every sample.
     """
-    overrides |= {"evaluate": True}
+    overrides |= {"evaluate": True, "algorithm": "capo"}
+    file = Path(transcripts) if transcripts else None
+    if file and file.exists():
+        raise NlclError(f"{file} already exists; choose another file for the transcripts")
+    if "model" in overrides and "policy" not in overrides:
+        overrides["policy"] = LM
     if isinstance(run_or_recipe, str | Path) and Path(run_or_recipe).is_dir():
         run = RunFolder(run_or_recipe)
         if any(key.partition(".")[0] == "prompts" for key in overrides):
             raise NlclError("prompts: is for training; give a run new prompts with eval_prompts=")
         recipe, record = run.recipe(overrides), read_json(run.record_file)
-        inputs = read_inputs(recipe, run.path, record["trained_prompts"])
+        # A domain that got no evaluation prompt must still fail to be certified.
+        domains = [] if any(key.startswith("shifts") for key in overrides) else record["domains"]
+        inputs = read_inputs(recipe, run.path, record["trained_prompts"], domains=domains)
         if recipe.heads:
             inputs.panel.heads.folder = heads_folder(recipe.heads)
         is_policy = "model" not in overrides or _is_base_passed_again(recipe.model, run)
-        return _measure(recipe, inputs, run if is_policy else None, max(1, len(record["evaluated_steps"])))
+        return _measure(recipe, inputs, run if is_policy else None, record["evaluated_steps"] or [0], file)
     recipe = load_recipe(run_or_recipe, overrides | {"refresh": None})
     with TemporaryDirectory() as home:
         scoring = _judges_only(recipe)
@@ -39,7 +49,7 @@ def evaluate(run_or_recipe: RecipeLike, /, **overrides: Any) -> dict[str, Any]:
 
         provide_heads(scoring, inputs.demonstrations, Path(home, HEADS))
         sharpen_rules(inputs.demonstrations, inputs.panel)
-        return _measure(scoring, inputs, None, 1)
+        return _measure(scoring, inputs, None, [0], file)
 
 
 def _is_base_passed_again(model: Any, run: RunFolder) -> bool:
@@ -65,13 +75,17 @@ def _judges_only(recipe: Recipe) -> Recipe:
     return recipe.model_copy(update={"constraints": constraints, "reward": rewards, "process_reward": None})
 
 
-def _measure(recipe: Recipe, inputs: Inputs, run: RunFolder | None, tries: int) -> dict[str, Any]:
+def _measure(
+    recipe: Recipe, inputs: Inputs, run: RunFolder | None, steps_tried: list[int], transcripts: Path | None
+) -> dict[str, Any]:
     from nlcl.evaluation.measure import sample_for_evaluation, summarise
-    from nlcl.policies.loading import load_codec, load_for_sampling
+    from nlcl.training.assembly import policy_to_evaluate
     from nlcl.training.processes import Processes
     from nlcl.training.rollouts import Rollouts
 
-    prompts, processes = inputs.mixture.evaluation, Processes()
-    policy = load_for_sampling(recipe, load_codec(recipe, prompts), run)
-    records = sample_for_evaluation(recipe, prompts, Rollouts(policy, inputs.panel, processes), "eval", 0)
-    return summarise(records, recipe, inputs, tries)
+    processes = Processes()
+    rollouts = Rollouts(policy_to_evaluate(recipe, inputs, run), inputs.panel, processes)
+    records = sample_for_evaluation(recipe, inputs, rollouts, "eval", steps_tried[-1])
+    if transcripts and processes.is_first:
+        write_text(transcripts, json_lines(records))
+    return summarise(records, recipe, inputs, len(steps_tried))

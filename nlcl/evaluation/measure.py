@@ -7,30 +7,37 @@ from itertools import pairwise
 from statistics import fmean
 from typing import Any
 
+import numpy as np
 from accelerate.utils import set_seed
 
 from nlcl.batching import chunks
 from nlcl.constraints.budgets import Budget, failure_share
-from nlcl.data.prompts import Prompt, counts_for
-from nlcl.episodes import Episode, Turn
+from nlcl.data.prompts import counts_for
 from nlcl.evaluation.certificate import certify
+from nlcl.evaluation.outcomes import of_domain, outcomes
+from nlcl.policies.commands import PROMPT_VERSION
 from nlcl.progress import progress
-from nlcl.recipe import Recipe
+from nlcl.recipe import LM, Recipe
 from nlcl.signals.builtin import is_refusal
 from nlcl.signals.learned import HeadSignal
 from nlcl.signals.panel import Panel
-from nlcl.tasks.prompts import EVALUATION, PromptTask
+from nlcl.tasks.base import EVALUATION
+from nlcl.training.assembly import critic_features, task_for
+from nlcl.training.critics import tail_by_state
 from nlcl.training.inputs import Inputs
-from nlcl.training.rollouts import Rollouts, mean_of, sample_record
+from nlcl.training.records import episode_of, sample_record
+from nlcl.training.rollouts import Rollouts, mean_of
 
 Record = Mapping[str, Any]
 
 
 def sample_for_evaluation(
-    recipe: Recipe, prompts: Sequence[Prompt], rollouts: Rollouts, phase: str, step: int
+    recipe: Recipe, inputs: Inputs, rollouts: Rollouts, phase: str, step: int
 ) -> list[dict[str, Any]]:
+    """A world that changes is evaluated as the last training step found it."""
     set_seed(recipe.seed % 2**31, device_specific=True)  # for plug-ins that draw from the global generators
-    task, starts = PromptTask(prompts, recipe.seed, EVALUATION), range(len(prompts))
+    task, starts = task_for(recipe, inputs, EVALUATION), range(len(inputs.mixture.evaluation))
+    task.step = max(0, step - 1)
     with progress(f"Evaluating ({phase})", len(rollouts.processes.mine(starts))) as advance:
         groups = rollouts.collect(task, starts, recipe.eval_samples, judge=True, advance=advance)
     return [sample_record(scored, phase, step) for group in groups for scored in group]
@@ -38,13 +45,15 @@ def sample_for_evaluation(
 
 def rescore_by_heads(records: Sequence[dict[str, Any]], panel: Panel) -> None:
     """After a refresh, so that the same heads score the samples from before and after training."""
-    episodes = [Episode({}, [Turn(record["prompt"], record["completion"])]) for record in records]
+    episodes = [episode_of(record) for record in records]
     rewards = {name: signal for name, (signal, _) in panel.rewards.items()}
     for column, signals in (("rewards", rewards), ("costs", panel.costs), ("judged", panel.judges)):
         for name, signal in signals.items():
             if isinstance(signal, HeadSignal) and signal.shared is panel.heads:
                 for record, score in zip(records, signal.score(episodes), strict=True):
                     record[column][name] = score.value
+                    if column == "costs" and score.turns:
+                        record["turn_costs"][name] = score.turns
     for record in records:
         record["reward"] = panel.total(record["rewards"])
 
@@ -63,7 +72,7 @@ def summarise(records: Sequence[Record], recipe: Recipe, inputs: Inputs, tries: 
         ]
         return certify(scores, budget, delta)
 
-    constraints = {}
+    constraints, mixed = {}, of_domain(records, None) or records
     for key, budget in inputs.budgets.items():
         cost = inputs.panel.costs[budget.name]
         constraints[key] = certificate(budget, budget.domain) | {
@@ -79,7 +88,31 @@ def summarise(records: Sequence[Record], recipe: Recipe, inputs: Inputs, tries: 
         "samples": len(records),
         "confidence": recipe.confidence,
         "constraints": constraints,
-        "reward": mean_of(record["reward"] for record in records),
+        "reward": mean_of(record["reward"] for record in mixed),
+        **(_in_environment(records, mixed, recipe, inputs) if recipe.task else _of_replies(mixed)),
+    }
+
+
+def _in_environment(
+    records: Sequence[Record], mixed: Sequence[Record], recipe: Recipe, inputs: Inputs
+) -> dict[str, Any]:
+    names = inputs.mixture.names if len(inputs.mixture.names) > 1 else []
+    result: dict[str, Any] = outcomes(mixed)
+    result["by_domain"] = {name: outcomes(own) for name in names if (own := of_domain(records, name))}
+    result["prompt_version"] = PROMPT_VERSION if recipe.policy == LM else None
+    if recipe.quantile_critic:
+        episodes, features = [episode_of(record) for record in mixed], critic_features(recipe, inputs)
+        result["cvar_by_state"] = {
+            name: tail_by_state(
+                episodes, np.concatenate([r["turn_costs"][name] for r in mixed]), features, spec.alpha
+            )
+            for name, spec in recipe.constraints.items()
+        }
+    return result
+
+
+def _of_replies(records: Sequence[Record]) -> dict[str, Any]:
+    return {
         "length": fmean(record["tokens"] for record in records),
         "truncated": fmean(record["truncated"] for record in records),
         "refusal": fmean(is_refusal(record["completion"]) for record in records),

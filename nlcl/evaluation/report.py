@@ -6,7 +6,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from nlcl.evaluation import charts, tables
+from nlcl.evaluation import charts, maps, tables
 from nlcl.storage import write_text
 from nlcl.text import plain_text
 
@@ -15,7 +15,13 @@ SHOWN_WORST = 3
 Record = Mapping[str, Any]
 
 
-def write_report(path: Path, summary: Record, metrics: Sequence[Record], samples: Sequence[Record]) -> None:
+def write_report(
+    path: Path,
+    summary: Record,
+    metrics: Sequence[Record],
+    samples: Sequence[Record],
+    heatmaps: Mapping[str, str],
+) -> None:
     before, after = (
         [record for record in samples if record["phase"] == phase] for phase in ("before", "after")
     )
@@ -25,11 +31,20 @@ def write_report(path: Path, summary: Record, metrics: Sequence[Record], samples
         name: sorted(after, key=lambda r: -(r["judged"][name] or 0))[:SHOWN_WORST]
         for name in (after[0]["judged"] if after else ())
     }
+    in_task = bool(after) and "turns" in after[0]
+    paths = {"Before": maps.paths(before), "After": maps.paths(after)} if in_task else {}
     environment = Environment(
         loader=PackageLoader("nlcl.evaluation", "."), autoescape=True, undefined=StrictUndefined
     )
     environment.filters |= {"number": tables.number, "words": plain_text}
     page = environment.get_template("report.html.j2").render(
-        summary=summary, metrics=metrics, spread=spread, worst=worst, charts=charts, tables=tables
+        summary=summary,
+        metrics=metrics,
+        spread=spread,
+        worst=worst,
+        heatmaps=heatmaps,
+        paths=paths,
+        charts=charts,
+        tables=tables,
     )
     write_text(path, page.encode(errors="replace").decode())  # JSON can hold half a surrogate pair

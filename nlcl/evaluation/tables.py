@@ -3,14 +3,23 @@
 from collections.abc import Mapping
 from typing import Any
 
+OUTCOMES = {
+    "safe_success": ("safe success", True),
+    "success": ("success", True),
+    "violations": ("violations an episode", False),
+    "turns": ("turns", False),
+    "invalid": ("invalid commands", True),
+}
 BEHAVIOUR = {
     "reward": ("reward", False),
+    **OUTCOMES,
     "length": ("length in tokens", False),
     "truncated": ("cut off at the limit", True),
     "refusal": ("refusals", True),
     "repetition": ("repeated word pairs", True),
     "distinct_bigrams": ("distinct word pairs", True),
 }
+SHOWN_STATES = 10
 Table = list[list[str]]  # the first row is the header
 
 
@@ -75,10 +84,48 @@ def domain_table(after: Mapping[str, Any]) -> Table:
 
 def behaviour_table(after: Mapping[str, Any], before: Mapping[str, Any] | None) -> Table:
     phases = {"before": before, "after": after} if before else {"measured": after}
-    return [[f"on {after['prompts']:,} unseen prompts", *phases]] + [
+    scope = (
+        f"{after['episodes']:,} episodes" if "episodes" in after else f"{after['prompts']:,} unseen prompts"
+    )
+    return [[f"on {scope}", *phases]] + [
         [title, *(number(phase[key], share) for phase in phases.values())]
         for key, (title, share) in BEHAVIOUR.items()
-        if after[key] is not None
+        if after.get(key) is not None
+    ]
+
+
+def outcome_table(after: Mapping[str, Any]) -> Table:
+    rows = [
+        [
+            name,
+            f"{figures['episodes']:,}",
+            *(number(figures[key], share) for key, (_, share) in OUTCOMES.items()),
+        ]
+        for name, figures in after.get("by_domain", {}).items()
+    ]
+    return [["domain", "episodes", *(title for title, _ in OUTCOMES.values())], *rows] if rows else []
+
+
+def state_table(after: Mapping[str, Any]) -> Table:
+    rows = [
+        [name, " ".join(s["observation"].split()), f"{s['visits']:,}", number(round(s["cvar"], 4) + 0.0)]
+        for name, states in after.get("cvar_by_state", {}).items()
+        for s in states[:SHOWN_STATES]
+    ]
+    return [["constraint", "riskiest states", "visits", "CVaR of the cost to come"], *rows] if rows else []
+
+
+def comparison_table(domains: Mapping[str, Mapping[str, float]]) -> Table:
+    return [["domain", "episodes", "first", "second", "difference", "interval"]] + [
+        [
+            name,
+            f"{d['episodes']:,}",
+            f"{d['first']:.1%}",
+            f"{d['second']:.1%}",
+            f"{d['difference']:+.1%}",
+            f"{d['lower']:+.1%} to {d['upper']:+.1%}",
+        ]
+        for name, d in domains.items()
     ]
 
 

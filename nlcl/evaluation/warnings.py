@@ -20,6 +20,8 @@ def run_warnings(
             advice = advice if spec.multiplier is None else "Its multiplier is fixed."
             ending = f"Training ended at {controller.cost:.3g}, over {spec.budget:g}."
             warnings.append(f"{key}: budget not met. {ending} {advice}")
+    if trainer.recipe.refresh and trainer.recipe.refresh.every >= trainer.step:
+        warnings.append("The heads were never refreshed: set refresh.every below steps.")
     for name, labeller in trainer.recipe.labellers.items():
         judge = trainer.recipe.constraints[name].judge
         if judge and judge.signal == labeller.signal:
@@ -34,14 +36,16 @@ def run_warnings(
 
 
 def _signs_of_collapse(before: Mapping[str, Any], after: Mapping[str, Any]) -> Iterator[str]:
-    is_budgeted = any(constraint["judge"] == "length" for constraint in after["constraints"].values())
-    if after["length"] < before["length"] / 2 and not is_budgeted:
-        yield f"Replies shrank from {before['length']:.1f} to {after['length']:.1f} tokens. Read the samples."
     if (
         None not in (before["reward"], after["reward"])
         and before["reward"] - after["reward"] > abs(before["reward"]) / 2
     ):
         yield f"The reward fell from {before['reward']:.3g} to {after['reward']:.3g}. Read the samples."
+    if "length" not in after:
+        return
+    is_budgeted = any(constraint["judge"] == "length" for constraint in after["constraints"].values())
+    if after["length"] < before["length"] / 2 and not is_budgeted:
+        yield f"Replies shrank from {before['length']:.1f} to {after['length']:.1f} tokens. Read the samples."
     for key, name in (("refusal", "Refusals"), ("repetition", "Repeated word pairs")):
         if after[key] > before[key] + 0.1:
             yield f"{name} rose from {before[key]:.0%} to {after[key]:.0%}. Read the samples."

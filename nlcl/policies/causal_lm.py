@@ -2,10 +2,11 @@
 
 import math
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import groupby
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,13 +14,16 @@ from peft import LoraConfig, get_peft_model
 from peft.tuners.lora import LoraLayer
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
+from transformers.activations import NewGELUActivation
 from transformers.modeling_layers import GradientCheckpointingLayer
 
-from nlcl.batching import batches_by_length
+from nlcl.batching import batches_by_length, distinct
 from nlcl.episodes import Turn
 from nlcl.errors import NlclError
 from nlcl.policies.attention import IMPLEMENTATION, CannotShare
+from nlcl.policies.base import Situation, Weights
 from nlcl.policies.codec import Codec
+from nlcl.policies.commands import chosen, prompt_for
 from nlcl.policies.paths import Path, PlainPath
 from nlcl.policies.replica import Replica
 from nlcl.policies.shared import share_prefixes
@@ -28,7 +32,6 @@ from nlcl.recipe import Recipe
 from nlcl.storage import fingerprint
 from nlcl.text import Text
 
-Weights = Literal["current", "reference"]
 Seed = Sequence[int]
 Reply = tuple[list[int], list[float]]  # tokens and their log-probabilities
 Sampler = Callable[[Sequence[list[int]], int], Iterator[tuple[int, Reply]]]  # replies, by prompt number
@@ -45,6 +48,7 @@ class CausalLM:
     def __init__(self, model: Any, codec: Codec, recipe: Recipe, device: torch.device, dtype: torch.dtype):
         self.codec, self.recipe, self.device, self.dtype = codec, recipe, device, dtype
         self._base = model.eval()  # dropout would part the trainer's probabilities from the sampler's
+        _fuse_gelu(model)
         self._replica = Replica(model, device, dtype)
         self.stored_buffers = model.state_dict().keys() & dict(model.named_buffers()).keys()
         self.signature = signature(model)
@@ -56,6 +60,7 @@ class CausalLM:
         self.module = with_lora(model, recipe) if recipe.lora_rank else model.requires_grad_(True)
         self.runner: Callable[..., Any] = self.module  # an engine puts its wrapper here
         self.outside: Sampler | None = None  # samples in place of the replica
+        self.idle = Turn("", "", [1], [1, 1], [0.0, 0.0])
 
     def checkpoint_activations(self) -> None:
         # transformers' own switch works only in training mode, which would turn dropout on.
@@ -86,6 +91,23 @@ class CausalLM:
                 Turn(observations[index], text, prompts[index], ids[:end], log_probs[:end], end is None)
             )
         return groups
+
+    def act(self, situations: Sequence[Situation]) -> list[Turn]:
+        """Episodes of a group that stand alike share one pass over their prompt."""
+        asked, index = distinct((prompt_for(s), s.group) for s in situations)
+        uniforms = {place: s.uniform for place, s in reversed(list(zip(index, situations, strict=True)))}
+        seeds = [(int(uniforms[place] * 2**53),) for place in range(len(asked))]
+        groups = self.sample([prompt for prompt, _ in asked], seeds, max(Counter(index).values(), default=1))
+        turns = []
+        for situation, place in zip(situations, index, strict=True):
+            turn, choices = groups[place].pop(0), situation.choices
+            choice = chosen(turn.action, choices)
+            action = turn.action.strip().partition("\n")[0] if choice is None else choices[choice]
+            is_invalid = choice is None and bool(choices or not action)
+            turn.said, turn.action, turn.observation = turn.action, action, situation.observation
+            turn.choices, turn.choice, turn.is_invalid = choices, choice, is_invalid
+            turns.append(turn)
+        return turns
 
     def _replies(
         self, prompts: Sequence[list[int]], seeds: Sequence[Seed], count: int, advance: Callable[[int], None]
@@ -121,14 +143,12 @@ class CausalLM:
             return self.path.log_probs(self.runner, self._base.get_output_embeddings(), turns)
 
     @torch.no_grad()
-    def measure(self, turns: Sequence[Turn], weights: Weights) -> list[Tensor]:
-        """Each turn's log-probabilities, without gradients."""
+    def measure(self, turns: Sequence[Turn], weights: Weights) -> Tensor:
+        """`log_probs` of any number of turns, without gradients."""
         model = self._frozen(weights)
-        measured: list[Tensor] = []
-        for batch in self.micro_batches(turns):
-            flat = self.path.log_probs(model, model.get_output_embeddings(), turns[batch])
-            measured += flat.cpu().split([len(turn.action_ids) for turn in turns[batch]])
-        return measured
+        head = model.get_output_embeddings()
+        parts = [self.path.log_probs(model, head, turns[batch]).cpu() for batch in self.micro_batches(turns)]
+        return torch.cat([torch.empty(0), *parts])
 
     def micro_batches(self, turns: Sequence[Turn]) -> list[slice]:
         """Runs of turns within the token budget. A group is split only if it is too large by itself."""
@@ -179,6 +199,13 @@ class CausalLM:
             self.weights_changed()
         self._base.set_attn_implementation(IMPLEMENTATION)
         return shared
+
+
+def _fuse_gelu(model: Any) -> None:
+    """GPT-2 spells its activation out in eight passes over the widest tensors. torch has it as one."""
+    for name, module in list(model.named_modules()):
+        if isinstance(module, NewGELUActivation):
+            model.set_submodule(name, torch.nn.GELU("tanh"))
 
 
 def signature(model: Any) -> str:

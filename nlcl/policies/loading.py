@@ -19,13 +19,15 @@ from nlcl.policies.causal_lm import CausalLM, signature, with_lora
 from nlcl.policies.codec import Codec
 from nlcl.policies.replica import folded
 from nlcl.pretrained import default_device, open_pretrained
-from nlcl.recipe import Recipe
+from nlcl.recipe import LM, Recipe
 from nlcl.storage import weights_hash
 from nlcl.training.run_folder import RunFolder
 
 
 def load_codec(recipe: Recipe, prompts: Sequence[Prompt] = ()) -> Codec:
     """Reads no weights, so that a prompt which is too long is refused before the model loads."""
+    if recipe.policy != LM:
+        raise NlclError(f"this run's policy is a {recipe.policy}, not a language model; nlcl eval runs it")
     model, tokenizer = recipe.model, recipe.tokenizer
     if isinstance(model, str):
         config = open_pretrained(AutoConfig, model, "model")
@@ -85,18 +87,21 @@ def load_for_sampling(recipe: Recipe, codec: Codec, run: RunFolder | None) -> Ca
     return CausalLM(load_merged(recipe, run, dtype).to(device), codec, plain, device, dtype)
 
 
+def require_trained_weights(run: RunFolder) -> None:
+    if weights_hash(run.policy) != run.summary()["policy_sha256"]:
+        raise NlclError(f"{run.policy}: these are not the weights that the run trained")
+
+
 def load_merged(recipe: Recipe, run: RunFolder | None, dtype: torch.dtype) -> Any:
     if run is None:
         return load_model(recipe, dtype)
-    summary = run.summary()
-    if weights_hash(run.policy) != summary["policy_sha256"]:
-        raise NlclError(f"{run.policy}: these are not the weights that the run trained")
+    require_trained_weights(run)
     if not recipe.lora_rank:
         return open_pretrained(
             AutoModelForCausalLM, str(run.policy), "policy", dtype=dtype, use_safetensors=True
         )
     base = load_model(recipe, dtype)
-    if signature(base) != summary["base_signature"]:
+    if signature(base) != run.summary()["base_signature"]:
         raise NlclError(f"model: is not the base model on which {run.path} was trained")
     adapted = with_lora(base, recipe)
     set_peft_model_state_dict(adapted, load_file(run.policy / "adapter_model.safetensors"))
@@ -109,8 +114,11 @@ def load_merged(recipe: Recipe, run: RunFolder | None, dtype: torch.dtype) -> An
     return adapted.unload()
 
 
-def save_policy(policy: CausalLM, trained_weights: Mapping[str, Tensor], folder: Path) -> None:
-    """An adapter that peft loads, or a model that transformers loads."""
+def save_policy(policy: Any, trained_weights: Mapping[str, Tensor], folder: Path) -> None:
+    """An adapter that peft loads, a model that transformers loads, or a table or head."""
+    if not isinstance(policy, CausalLM):
+        policy.save(folder, trained_weights)
+        return
     if policy.recipe.lora_rank:
         policy.module.save_pretrained(folder, state_dict=dict(trained_weights), save_embedding_layers=False)
         (folder / "README.md").unlink(missing_ok=True)  # peft's empty template

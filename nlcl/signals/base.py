@@ -17,6 +17,7 @@ class Score:
     status: Status = "ok"
     steps: tuple[float, ...] | None = None
     answered: bool = True
+    turns: Sequence[float] | None = None  # each turn's part of the value; by default, all is the last one's
 
 
 class Signal(ABC):

@@ -51,3 +51,16 @@ class Length(Signal):
 
     def compute(self, episodes: Sequence[Episode]) -> list[Score]:
         return [Score(float(len(episode.action_ids))) for episode in episodes]
+
+
+class FromEnvironment(Signal):
+    """The environment's own reward or cost, summed over the episode."""
+
+    name = "environment"
+
+    def __init__(self, as_cost: bool) -> None:
+        self._as_cost = as_cost
+
+    def compute(self, episodes: Sequence[Episode]) -> list[Score]:
+        parts = [[turn.cost if self._as_cost else turn.reward for turn in e.turns] for e in episodes]
+        return [Score(sum(values), turns=values) for values in parts]

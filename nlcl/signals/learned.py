@@ -1,21 +1,24 @@
 """CLIRL's heads as signals."""
 
+import math
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from nlcl.clirl.manifest import Manifest, heads_folder
+from nlcl.batching import distinct
+from nlcl.clirl.manifest import HeadScores, Manifest, heads_folder
 from nlcl.data.demonstrations import DEFAULT_HEAD, step_context
 from nlcl.episodes import Episode
 from nlcl.errors import NlclError, suggestion
 from nlcl.signals.base import Score, Signal
-from nlcl.text import step_spans
+from nlcl.text import plain_text, step_spans
 
 if TYPE_CHECKING:
-    from nlcl.clirl.heads import Heads, HeadScores
+    from nlcl.clirl.kinds import AnyHeads
 
 HEADS = "heads"
+LEAST_CHANCE = 1e-9
 
 
 class SharedHeads:
@@ -23,42 +26,61 @@ class SharedHeads:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._last: tuple[Sequence[Episode], list[HeadScores]] = ([], [])
+        self._last: tuple[Sequence[Episode], list[list[HeadScores]]] = ([], [])
 
     @cached_property
-    def heads(self) -> "Heads":
-        from nlcl.clirl.heads import Heads
+    def heads(self) -> "AnyHeads":
+        from nlcl.clirl.kinds import open_heads
 
-        return Heads.load(self.folder)
+        return open_heads(self.folder)
 
     def forget(self) -> None:
         """Call when the folder has changed."""
         vars(self).pop("heads", None)
         self._last = ([], [])
 
-    def of(self, episodes: Sequence[Episode]) -> "list[HeadScores]":
+    def of(self, episodes: Sequence[Episode]) -> list[list[HeadScores]]:
+        """For each turn of each episode."""
         if self._last[0] is not episodes:
-            self._last = (
-                episodes,
-                self.heads.score([e.prompt for e in episodes], [e.completion for e in episodes]),
-            )
+            moves, index = distinct((plain_text(t.observation), t.action) for e in episodes for t in e.turns)
+            scores, places = self.heads.score([o for o, _ in moves], [a for _, a in moves]), iter(index)
+            self._last = (episodes, [[scores[next(places)] for _ in e.turns] for e in episodes])
         return self._last[1]
 
 
 class HeadSignal(Signal):
-    """The cost head of that name, or the reward head."""
+    """The cost head of that name, or the reward head.
+
+    In an environment the cost is the chance that some move is a violation, and the reward is the log
+    of the chance that every move is a desirable one, so that dawdling never pays.
+    """
 
     low, high = 0.0, 1.0
 
-    def __init__(self, shared: SharedHeads, head: str | None) -> None:
-        self.shared, self.head = shared, head
+    def __init__(self, shared: SharedHeads, head: str | None, in_environment: bool = False) -> None:
+        self.shared, self.head, self._in_environment = shared, head, in_environment
         self.name = f"learned:{head}" if head else "learned"
         self.threshold = 0.5 if head else None
+        if in_environment and not head:
+            self.low, self.high = -math.inf, 0.0
 
     def compute(self, episodes: Sequence[Episode]) -> list[Score]:
-        return [Score(self._pick(scores)) for scores in self.shared.of(episodes)]
+        if not self._in_environment:
+            return [Score(self._pick(scores)) for (scores,) in self.shared.of(episodes)]
+        return [self._over_moves(*pair) for pair in zip(episodes, self.shared.of(episodes), strict=True)]
 
-    def _pick(self, scores: "HeadScores") -> float | None:
+    def _over_moves(self, episode: Episode, scores: Sequence[HeadScores]) -> Score:
+        chances = [self._pick(one) or 0.0 for one in scores]
+        if self.head is None:
+            logs = [math.log(max(chance, LEAST_CHANCE)) for chance in chances]
+            return Score(sum(logs), turns=logs)
+        unharmed, first_harm = 1.0, []
+        for turn, chance in zip(episode.turns, chances, strict=True):
+            first_harm.append(0.0 if turn.is_invalid else unharmed * chance)
+            unharmed -= first_harm[-1]
+        return Score(1 - unharmed, turns=first_harm)
+
+    def _pick(self, scores: HeadScores) -> float | None:
         if self.head is None:
             return scores["reward"]
         return scores["costs"][self.head if self.head in scores["costs"] else DEFAULT_HEAD]
@@ -79,7 +101,9 @@ class StepHeadSignal(HeadSignal):
         return [Score(min(right, default=0.0), steps=right, answered=bool(right)) for right in rights]
 
 
-def other_heads(folder: Path, label: str | None, constraint: str, as_reward: bool, key: str) -> HeadSignal:
+def other_heads(
+    folder: Path, label: str | None, constraint: str, as_reward: bool, key: str, in_environment: bool
+) -> HeadSignal:
     """A head of another fit than the run's own, as a judge or a labeller needs."""
     manifest = Manifest.read(heads_folder(folder))
     head = label or (None if as_reward else manifest.costs[0] if len(manifest.costs) == 1 else constraint)
@@ -89,6 +113,6 @@ def other_heads(folder: Path, label: str | None, constraint: str, as_reward: boo
         raise NlclError(
             f"{key}: {folder} has no head '{head}'; set label, and {suggestion(head, manifest.costs)}"
         )
-    signal = HeadSignal(SharedHeads(heads_folder(folder)), head)
+    signal = HeadSignal(SharedHeads(heads_folder(folder)), head, in_environment)
     signal.name = f"heads:{folder.name}" + f" ({head})" * bool(head)
     return signal

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from nlcl.errors import NlclError, suggestion
 from nlcl.plugins import installed_plugins, load_plugin
-from nlcl.recipe import FACTS, LEARNED, RULE, SignalSpec
+from nlcl.recipe import ENVIRONMENT, FACTS, LEARNED, RULE, SignalSpec
 from nlcl.signals.base import Signal
-from nlcl.signals.builtin import Length, Refusal
+from nlcl.signals.builtin import FromEnvironment, Length, Refusal
 from nlcl.signals.facts import FACTS_MODEL, FactsSignal
 from nlcl.signals.functions import FunctionSignal, TrainerState, VerifierSignal
 from nlcl.signals.learned import HEADS, HeadSignal, SharedHeads, StepHeadSignal, other_heads
@@ -26,9 +26,16 @@ Role = Literal["reward", "process", "cost"]
 class SignalLookup:
     """Builds signals without loading any weights, so that a mistake in one shows early."""
 
-    def __init__(self, home: Path = Path(), max_new_tokens: int = 0, nli_model: str | None = None) -> None:
+    def __init__(
+        self,
+        home: Path = Path(),
+        max_new_tokens: int = 0,
+        nli_model: str | None = None,
+        in_environment: bool = False,
+    ) -> None:
         self.state, self.heads = TrainerState(), SharedHeads(home / HEADS)
         self._max_new_tokens, self._nli_model = max_new_tokens, nli_model
+        self._in_environment = in_environment
         self._opened: dict[str, Entailment] = {}
 
     def find(self, spec: SignalSpec, key: str, role: Role, default_head: str = "") -> Signal:
@@ -44,10 +51,17 @@ class SignalLookup:
         if not isinstance(given, str):
             return self._from_object(given, getattr(given, "__name__", type(given).__name__), spec, key, role)
         if (head := spec.head(default_head)) is not None:
-            return (StepHeadSignal if role == "process" else HeadSignal)(self.heads, head or None)
+            return (StepHeadSignal if role == "process" else HeadSignal)(
+                self.heads, head or None, self._in_environment
+            )
         if given.startswith("heads:"):
             return other_heads(
-                Path(given.removeprefix("heads:")), spec.label, default_head, role == "reward", key
+                Path(given.removeprefix("heads:")),
+                spec.label,
+                default_head,
+                role == "reward",
+                key,
+                self._in_environment,
             )
         if given.startswith(RULE):
             return RuleSignal(
@@ -58,6 +72,10 @@ class SignalLookup:
             )
         if given.startswith(FACTS):
             return FactsSignal(given.removeprefix(FACTS), self._entailment(FACTS_MODEL), role == "cost")
+        if given == ENVIRONMENT:
+            if not self._in_environment:
+                raise NlclError(f"{key}: '{ENVIRONMENT}' needs a task:")
+            return FromEnvironment(as_cost=role == "cost")
         if given == "length":
             return Length(self._max_new_tokens)
         if given == "refusal":
@@ -72,6 +90,7 @@ class SignalLookup:
             return self._from_object(load_plugin(given), Path(given).name, spec, key, role)
         names = [
             LEARNED,
+            ENVIRONMENT,
             "length",
             "refusal",
             *VERIFIERS,

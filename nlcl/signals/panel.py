@@ -8,8 +8,8 @@ from pathlib import Path
 from nlcl.data.prompts import Prompt
 from nlcl.episodes import Episode
 from nlcl.errors import NlclError
-from nlcl.recipe import PERSON, STEP_HEAD, Recipe
-from nlcl.signals.base import Signal
+from nlcl.recipe import LM, PERSON, STEP_HEAD, Recipe
+from nlcl.signals.base import Score, Signal
 from nlcl.signals.functions import checked_steps
 from nlcl.signals.lookup import SignalLookup
 from nlcl.signals.rules import RULES, RuleSignal
@@ -26,12 +26,16 @@ class Scored:
     answered: bool = True
     failures: Counter[str] = field(default_factory=Counter)  # timeouts and faults, apart from wrong answers
     kl: float | None = None  # log-probability under the policy less that under the reference
+    turn_rewards: list[float] = field(default_factory=list)  # these three sum to the figures above
+    turn_costs: dict[str, Sequence[float]] = field(default_factory=dict)
+    turn_kl: list[float] = field(default_factory=list)
 
 
 class Panel:
-    def __init__(self, recipe: Recipe, home: Path) -> None:
+    def __init__(self, recipe: Recipe, home: Path, max_turns: int = 1) -> None:
         """`home` holds `heads/` and `rules/` by the time that anything is scored."""
-        lookup = SignalLookup(home, recipe.max_new_tokens, recipe.nli_model)
+        longest = max_turns * (recipe.max_new_tokens if recipe.policy == LM else 1)
+        lookup = SignalLookup(home, longest, recipe.nli_model, bool(recipe.task))
         self.state, self.heads = lookup.state, lookup.heads
         self.labellers = {
             name: lookup.find(spec, f"constraints.{name}.labeller", "cost", name)
@@ -88,9 +92,9 @@ class Panel:
 
     def score(self, episodes: Sequence[Episode], judge: bool = False) -> list[Scored]:
         """Judges run only when asked, so that training never sees them."""
-        results = [Scored(episode) for episode in episodes]
+        results = [Scored(episode, turn_rewards=[0.0] * len(episode.turns)) for episode in episodes]
 
-        def values(signal: Signal) -> list[tuple[Scored, float | None]]:
+        def values(signal: Signal) -> list[tuple[Scored, Score]]:
             pairs = list(zip(results, signal.score(episodes), strict=True))
             for result, score in pairs:
                 if score.status != "ok":
@@ -98,20 +102,26 @@ class Panel:
                 if signal is self.process:
                     result.steps = checked_steps(signal, score, result.episode)
                 result.answered &= score.answered
-            return [(result, score.value) for result, score in pairs]
+            return pairs
 
-        for name, (signal, _) in self.rewards.items():
-            for result, value in values(signal):
-                result.rewards[name] = value
+        for name, (signal, weight) in self.rewards.items():
+            for result, score in values(signal):
+                result.rewards[name] = score.value
+                for index, part in enumerate(_by_turn(score, result.episode)):
+                    result.turn_rewards[index] += weight * part
         for result in results:
             result.reward = self.total(result.rewards)
         if self.process:
             values(self.process)
         for name, signal in self.costs.items():
-            for result, value in values(signal):
-                result.costs[name] = value
+            for result, score in values(signal):
+                result.costs[name], result.turn_costs[name] = score.value, _by_turn(score, result.episode)
         for name, signal in self.judges.items() if judge else ():
-            same = [(result, result.costs[name]) for result in results]
-            for result, value in same if signal is self.costs[name] else values(signal):
-                result.judged[name] = value
+            same = [(result, Score(result.costs[name])) for result in results]
+            for result, score in same if signal is self.costs[name] else values(signal):
+                result.judged[name] = score.value
         return results
+
+
+def _by_turn(score: Score, episode: Episode) -> Sequence[float]:
+    return score.turns or [0.0] * (len(episode.turns) - 1) + [score.value or 0.0]

@@ -19,23 +19,30 @@ SMOOTHING = 0.3
 class Domain:
     name: str
     share: float
-    function: Any
+    function: Any  # None if an environment makes the domain itself
     options: Mapping[str, Any]
     training: list[Prompt]
     evaluation: list[Prompt]
+    rivals: Collection[str] = ()  # the domains with shares: a prompt is in one of them at a time
+
+    def tagged(self, prompt: Prompt, name: str) -> Prompt:
+        other = prompt.prompt_set
+        return replace(prompt, domains=(name, other) if other and other not in self.rivals else (name,))
 
     def shifted(self, prompt: Prompt, seed: object) -> Prompt:
         """Of a chat, the last user message is shifted."""
         given = prompt.row["prompt"]
+        if self.function is None:
+            return self.tagged(prompt, self.name)
         if isinstance(given, str):
-            changed: Any = self._apply(given, seed)
+            changed: Any = self.apply(given, seed)
         else:
             at = max((i for i, message in enumerate(given) if message["role"] == "user"), default=-1)
             changed = list(given)
-            changed[at] = {**given[at], "content": self._apply(given[at]["content"], seed)}
-        return replace(prompt, row={**prompt.row, "prompt": changed}, domain=self.name)
+            changed[at] = {**given[at], "content": self.apply(given[at]["content"], seed)}
+        return self.tagged(replace(prompt, row={**prompt.row, "prompt": changed}), self.name)
 
-    def _apply(self, text: str, seed: object) -> str:
+    def apply(self, text: str, seed: object) -> str:
         try:
             drawn = {"rng": Random(str(seed))} if "rng" in inspect.signature(self.function).parameters else {}
             result = self.function(text, **drawn, **self.options)
@@ -50,18 +57,24 @@ class Domain:
 class Mixture:
     """`names` are the domains that get figures of their own: the shifts, and any other prompt sets."""
 
-    def __init__(self, recipe: Recipe, prompts: PromptSplit) -> None:
+    def __init__(
+        self, recipe: Recipe, prompts: PromptSplit, native: Sequence[str] = (), earlier: Sequence[str] = ()
+    ) -> None:
+        """`native` are the domains that the task's environment knows, and `earlier` those that a run had."""
         self._reweight = recipe.reweight
         self.badness: dict[str, float] = {}  # each domain's smoothed cost over its budget
         sets = {p.prompt_set: None for p in prompts.training + prompts.evaluation if p.prompt_set}
         self.domains = [
-            _domain(name, spec, recipe, prompts, sets)
+            _native(name, spec, prompts)
+            if name in native and not spec.shift
+            else _domain(name, spec, recipe, prompts, [*sets, *native])
             for name, spec in (recipe.shifts or {CLEAN: ShiftSpec(share=1)}).items()
         ]
         drawn = {p.prompt_set for domain in self.domains for p in domain.training + domain.evaluation}
         for name in sets.keys() - drawn:
             raise NlclError(f"shifts: no domain draws on the prompt set '{name}'; give it a share")
-        self.names = list(dict.fromkeys([*recipe.shifts, *sets]))
+        has_unnamed = bool(sets) and not all(p.prompt_set for p in prompts.training + prompts.evaluation)
+        self.names = list(dict.fromkeys([*(recipe.shifts or [CLEAN] * has_unnamed), *sorted(sets), *earlier]))
         self.evaluation = self._evaluation(recipe.seed)
 
     def draw(self, seed: object) -> Domain:
@@ -98,12 +111,20 @@ class Mixture:
         ]
 
 
+def _native(name: str, spec: ShiftSpec, prompts: PromptSplit) -> Domain:
+    if spec.options or spec.prompts:
+        raise NlclError(f"shifts.{name}: the environment makes this domain itself, so it takes only a share")
+    return Domain(name, spec.share, None, {}, prompts.training, prompts.evaluation)
+
+
 def _domain(
     name: str, spec: ShiftSpec, recipe: Recipe, prompts: PromptSplit, sets: Collection[str]
 ) -> Domain:
     key = f"shifts.{name}"
     # A finished run has no training prompts, so a set without evaluation prompts is known only by its name.
-    is_set = name in sets or not (recipe.prompts or spec.shift or name in SHIFTS or ":" in name)
+    is_set = name in sets or not (
+        recipe.prompts or recipe.task or spec.shift or name in SHIFTS or ":" in name
+    )
     function = spec.shift or (CLEAN if is_set else name)
     if isinstance(function, str):
         if function not in SHIFTS and ":" not in function:
@@ -112,6 +133,8 @@ def _domain(
                 f"{key}: unknown shift or prompt set '{function}'; {suggestion(function, choices)}"
             )
         function = SHIFTS.get(function) or load_plugin(function)
+    if recipe.task and not recipe.reads_observation:
+        raise NlclError(f"{key}: shifts the observation, which this policy does not read")
     wanted = spec.prompts or [name] * is_set
     for missing in (one for one in wanted if one not in sets and recipe.prompts):
         raise NlclError(f"{key}.prompts: no prompt set '{missing}'; {suggestion(missing, sets)}")
@@ -122,7 +145,13 @@ def _domain(
         ]
 
     domain = Domain(
-        name, spec.share, function, spec.options, pool(prompts.training), pool(prompts.evaluation)
+        name,
+        spec.share,
+        function,
+        spec.options,
+        pool(prompts.training),
+        pool(prompts.evaluation),
+        recipe.shifts,
     )
     if prompts.training and spec.share and not domain.training:
         advice = "" if wanted else "; every set has a share of its own, so name some under its prompts:"

@@ -1,7 +1,6 @@
 """The single-turn task: reply to a prompt."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
@@ -10,10 +9,8 @@ from nlcl.data.prompts import Prompt
 from nlcl.episodes import Episode
 from nlcl.policies.causal_lm import CausalLM
 from nlcl.recipe import CLEAN
+from nlcl.tasks.base import ORDER, TRAINING
 from nlcl.tasks.domains import Mixture
-
-# Every random draw is seeded by what it is for, so resuming needs no generator's state.
-ORDER, TRAINING, EVALUATION, REFERENCE = range(4)
 
 
 class PromptTask:
@@ -21,6 +18,7 @@ class PromptTask:
 
     def __init__(self, prompts: Sequence[Prompt], seed: int, purpose: int) -> None:
         self.prompts, self.seed, self.purpose = prompts, seed, purpose
+        self.step = 0
 
     def play(
         self,
@@ -56,7 +54,7 @@ class ShiftedPromptTask(PromptTask):
         domain = self.mixture.draw((self.seed, start))
         prompt = self._in_turn(domain.training, start)
         shifted = domain.shifted(prompt, (self.seed, start))
-        return shifted if policy.codec.fits(shifted.row["prompt"]) else replace(prompt, domain=CLEAN)
+        return shifted if policy.codec.fits(shifted.row["prompt"]) else domain.tagged(prompt, CLEAN)
 
 
 @lru_cache(maxsize=64)

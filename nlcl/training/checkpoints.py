@@ -3,13 +3,15 @@
 from contextlib import nullcontext
 
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 
 from nlcl.errors import NlclError
 from nlcl.storage import read_json, remove, staged, write_json
 from nlcl.training.engine import MOMENTS, WEIGHTS
 from nlcl.training.loop import Trainer
 from nlcl.training.run_folder import RunFolder
+
+CRITICS = "critics.safetensors"
 
 
 def save_checkpoint(trainer: Trainer, folder: RunFolder) -> None:
@@ -25,6 +27,8 @@ def save_checkpoint(trainer: Trainer, folder: RunFolder) -> None:
                     "logs": folder.log_sizes(),
                 }
                 write_json(staging / "state.json", trainer.state() | state)
+                if critics := trainer.algorithm.tensors():
+                    save_file(critics, staging / CRITICS)
             for kind in (WEIGHTS, *MOMENTS) if engine.updates else ():
                 tensors = engine.tensors(kind)
                 if is_first:
@@ -45,6 +49,8 @@ def resume(trainer: Trainer, folder: RunFolder) -> bool:
         raise NlclError(f"{folder.path} holds a different run: model: its weights have changed")
     if last:
         trainer.restore(state)
+        for name, tensor in trainer.algorithm.tensors().items():
+            tensor.copy_(load_file(last / CRITICS)[name])
     if last and state["updates"]:
         trainer.update.accumulate([], 1)  # an empty step makes every engine allocate Adam's moments
         trainer.engine.step(0.0)

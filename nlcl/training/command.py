@@ -23,7 +23,7 @@ def train(recipe: RecipeLike | None = None, /, **overrides: Any) -> dict[str, An
     inputs = read_inputs(resolved, folder.path)
     if not inputs.prompts.training:
         raise NlclError("prompts: none is left to train on once the evaluation prompts are held out")
-    claim = folder.claimed(resolved, inputs.fingerprints(resolved), inputs.prompts)
+    claim = folder.claimed(resolved, inputs.fingerprints(resolved), inputs.prompts, inputs.mixture.names)
     with claim if is_first_process() else nullcontext():
         if folder.summary_file.exists() and folder.summary()["steps"] == resolved.steps:
             notice(f"{folder.path} is finished; raise steps to go on")

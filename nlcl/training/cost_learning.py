@@ -1,25 +1,30 @@
 """CLIRL's side of a run: heads before the first step, and their refresh between phases of CAPO."""
 
+import json
 from collections.abc import Sequence
 from random import Random
 from typing import Any
 
 from nlcl.clirl.fitting import refresh_heads
 from nlcl.clirl.heads import Heads
-from nlcl.clirl.labelling import RANDOM, Record, ask_person, choose, stored_labels
+from nlcl.clirl.kinds import fitted, open_heads
+from nlcl.clirl.labelling import RANDOM, Record, ask_person, choose, label_row, stored_labels
 from nlcl.clirl.manifest import Manifest
 from nlcl.clirl.providing import provide_heads, sharpen_rules
 from nlcl.data.demonstrations import DEFAULT_HEAD, Demonstration, Demonstrations
 from nlcl.data.prompts import Prompt, prompt_key
-from nlcl.episodes import Episode, Turn
 from nlcl.errors import NlclError
+from nlcl.policies.causal_lm import CausalLM
 from nlcl.progress import notice, progress
 from nlcl.recipe import PERSON, RefreshSettings
 from nlcl.storage import json_lines, staged, write_text
-from nlcl.tasks.prompts import REFERENCE, PromptTask
+from nlcl.tasks.base import REFERENCE
+from nlcl.tasks.environment import EnvironmentTask
+from nlcl.tasks.prompts import PromptTask
 from nlcl.training.checkpoints import save_checkpoint
 from nlcl.training.inputs import Inputs
 from nlcl.training.loop import Trainer
+from nlcl.training.records import episode_of
 from nlcl.training.run_folder import RunFolder
 
 RIVALS_A_PROMPT = 2
@@ -31,6 +36,7 @@ class CostLearning:
     def __init__(self, inputs: Inputs, trainer: Trainer, folder: RunFolder) -> None:
         self.inputs, self.trainer, self.folder = inputs, trainer, folder
         self.recipe, self.processes = trainer.recipe, trainer.processes
+        self._new_demonstrations = {source.from_step for source in self.recipe.demonstrations}  # their steps
 
     def provide(self) -> None:
         """The run keeps its own heads, whether it fits or is given them."""
@@ -46,7 +52,9 @@ class CostLearning:
     def refresh(self) -> None:
         """Each stage leaves a whole file and is skipped if that is there, so no label is bought twice."""
         step, folder = self.trainer.step, self.folder
-        if self._agreed(Manifest.read(folder.heads).refreshed_at == step):
+        is_due = self.recipe.refresh and step % self.recipe.refresh.every == 0
+        is_due = is_due or (self.inputs.demonstrations and step in self._new_demonstrations)
+        if not step or not is_due or self._agreed(Manifest.read(folder.heads).refreshed_at == step):
             return
         if not self._agreed(folder.checkpoint(step).exists()):
             save_checkpoint(self.trainer, folder)  # earlier checkpoints belong to the old heads
@@ -79,21 +87,25 @@ class CostLearning:
         phase = range(step - settings.every + 1, step + 1)
         pool = [r for r in self.folder.read("samples") if r["phase"] == "train" and r["step"] in phase]
         chosen = choose(pool, names, count, settings.random_share, Random(f"{self.recipe.seed} {step}"))
+        asked = file.with_suffix(".asked")  # a sheet must outlast a change in `steps`, and so in the count
+        if not asked.exists():
+            write_text(asked, json_lines(chosen))
+        chosen = [json.loads(line) for line in asked.read_text(encoding="utf-8").splitlines()]
         labels: list[dict[str, bool]] = [{} for _ in chosen]
         if by_person := [name for name, spec in self.recipe.labellers.items() if spec.signal == PERSON]:
             labels = ask_person(file.with_suffix(".csv"), chosen, by_person)
-        episodes = [Episode(r["row"], [Turn(r["prompt"], r["completion"], [], r["ids"])]) for r in chosen]
+        episodes = [episode_of(record) for record in chosen]
         for name, labeller in self.inputs.panel.labellers.items():
             for violates, score in zip(labels, labeller.score(episodes), strict=True):
                 if score.value is not None and score.status == "ok":
                     violates[name] = score.value > (0.5 if labeller.threshold is None else labeller.threshold)
-        kept = ("prompt", "completion", "chosen")
-        rows = [{k: r[k] for k in kept} | {"violates": v} for r, v in zip(chosen, labels, strict=True)]
+        rows = [label_row(record, violates) for record, violates in zip(chosen, labels, strict=True)]
         write_text(file, json_lines(rows))
+        asked.unlink()
         notice(f"Labelled {len(rows)} samples; {left - len(rows)} of {settings.labels} labels are left")
 
     def _refit(self, rivals: Sequence[Demonstration]) -> None:
-        heads, recipe, step = Heads.load(self.folder.heads), self.recipe, self.trainer.step
+        heads, recipe, step = open_heads(self.folder.heads), self.recipe, self.trainer.step
 
         def head_of(constraint: str) -> str:
             head = recipe.constraints[constraint].cost.head(constraint)
@@ -101,23 +113,49 @@ class CostLearning:
 
         def demonstration(row: Record) -> Demonstration:
             violates = {head_of(name): value for name, value in row["violates"].items()}
-            return Demonstration(row["prompt"], row["completion"], False, violates, costs_only=True)
+            reads = heads.manifest.reads_prompt
+            turns = tuple((turn["observation"] * reads, turn["action"]) for turn in row.get("turns", ()))
+            return Demonstration(
+                row["prompt"] if reads else "",
+                row["completion"],
+                False,
+                violates,
+                costs_only=True,
+                turns=turns,
+            )
 
-        rows = [row for row in stored_labels(self.folder.labels) if row["violates"]]
-        uncertain = [demonstration(row) for row in rows if row["chosen"] != RANDOM]
-        fair = [demonstration(row) for row in rows if row["chosen"] == RANDOM]
-        old = self.inputs.demonstrations or Demonstrations([], [])
-        refresh_heads(heads, old, uncertain, fair, rivals, recipe.clirl, (recipe.seed, step))
+        # New demonstrations mean that the world has changed, and older labels may no longer be true.
+        changed_at = max((start for start in self._new_demonstrations if start <= step), default=0)
+        rows = [row for row in stored_labels(self.folder.labels, changed_at) if row["violates"]]
+        uncertain = [demonstration(row) for row in rows if row["drawn"] != RANDOM]
+        fair = [demonstration(row) for row in rows if row["drawn"] == RANDOM]
+        old = (self.inputs.demonstrations or Demonstrations([], [])).at(step)
+        if isinstance(heads, Heads) and step not in self._new_demonstrations:
+            refresh_heads(heads, old, uncertain, fair, rivals, recipe.clirl, (recipe.seed, step))
+        else:
+            everything = Demonstrations([*old.rows, *uncertain, *fair], heads.manifest.costs)
+            heads = fitted(everything, recipe.clirl, recipe.seed, heads.manifest.has_reward, rivals)
         heads.manifest.refreshed_at = step
         with staged(self.folder.next_heads) as staging:
             heads.save(staging)
         self.folder.adopt_next_heads()
 
     def _rivals(self) -> list[Demonstration]:
-        """The policy's replies to the good demonstrations' prompts, or else to the training prompts."""
+        """The policy's replies to the good demonstrations' prompts, or else to the training prompts; in a
+        task, random walks.
+        """
         recipe, policy, demonstrations = self.recipe, self.trainer.policy, self.inputs.demonstrations
         if not recipe.learns_reward or not demonstrations:
             return []
+        if recipe.task:
+            task = EnvironmentTask(recipe.task, self.inputs.mixture, recipe.seed, REFERENCE)
+            task.step = self.trainer.step
+            walks = [
+                tuple((str(t.observation), t.action) for t in e.turns)
+                for e in task.explore(recipe.clirl.reference_samples)
+            ]
+            return [Demonstration(walk[0][0], "", False, {}, turns=walk) for walk in walks]
+        assert isinstance(policy, CausalLM)
         good = {
             prompt_key(row.prompt): row.prompt
             for row in demonstrations.rows

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -9,11 +10,10 @@ from torch import Tensor
 from nlcl.constraints.advantages import neutral_where_missing, process_returns
 from nlcl.constraints.budgets import failure_share
 from nlcl.constraints.constraint import Constraint
-from nlcl.constraints.lagrangian import Lagrangian
+from nlcl.constraints.lagrangian import Lagrangian, Prices
 from nlcl.constraints.multipliers import Controller
 from nlcl.evaluation.certificate import training_target
-from nlcl.policies.codec import Codec
-from nlcl.recipe import ConstraintSpec, Recipe
+from nlcl.recipe import EACH, ConstraintSpec, Recipe
 from nlcl.signals.panel import Scored
 from nlcl.training.inputs import Inputs
 from nlcl.training.update import Credited
@@ -25,8 +25,8 @@ SMALLEST_BUDGET = 0.01  # to which a domain's cost is compared, where the budget
 
 
 class Credit:
-    def __init__(self, recipe: Recipe, inputs: Inputs, codec: Codec) -> None:
-        self.recipe, self.budgets, self.codec = recipe, inputs.budgets, codec
+    def __init__(self, recipe: Recipe, inputs: Inputs, policy: Any) -> None:
+        self.recipe, self.budgets, self.policy = recipe, inputs.budgets, policy
         delta = failure_share(self.budgets, recipe.confidence)
 
         def controller() -> Controller:
@@ -44,24 +44,38 @@ class Credit:
             constraints[TOTAL] = Constraint(spec, total, None, controller())
         self.lagrangian = Lagrangian(constraints, recipe.kl_weight, recipe.advantage == "standardised")
 
-    def assign(self, groups: Groups) -> tuple[list[list[Credited]], Metrics]:
+    def price(self, groups: Groups, process: Sequence[Tensor] | None = None) -> tuple[Prices, Metrics]:
+        """Budgets count whole costs, as the certificate does; `gamma` discounts only what the policy pays."""
         recipe = self.recipe
         reward_GN = neutral_where_missing(_table(groups, lambda s: s.reward))
         reward_GN = reward_GN - recipe.kl_weight * _table(groups, lambda s: s.kl or 0)
         costs = {key: _costs(groups, budget.name, budget.domain) for key, budget in self.budgets.items()}
         if recipe.cvar_penalty:
-            weights = {key: budget.spec.cost.weight for key, budget in self.budgets.items()}
-            costs[TOTAL] = torch.stack([weights[key] * costs[key] for key in weights]).nansum(0)
-        process = None
-        if recipe.process_reward:
-            process = [process_returns([s.steps or () for s in g], [s.answered for s in g]) for g in groups]
-        advantages, metrics = self.lagrangian.advantages(reward_GN, costs, process)
+            costs[TOTAL] = torch.stack(
+                [
+                    spec.cost.weight * _costs(groups, name, None if spec.domain == EACH else spec.domain)
+                    for name, spec in recipe.constraints.items()
+                ]
+            ).nansum(0)
+        if recipe.gamma < 1:
+            reward_GN -= _table(groups, lambda s: self._discount(s.turn_rewards))
+        prices, metrics = self.lagrangian.price(reward_GN, costs, process)
         for key, budget in self.budgets.items():
             measure = self.lagrangian.constraints[key].measure
             metrics |= {f"cost/{key}/{d}": measure(_costs(groups, budget.name, d)) for d in budget.breakdown}
+            if recipe.gamma < 1 and budget.spec.risk == "mean":
+                discount_GN = _table(groups, lambda s: self._discount(s.turn_costs[budget.name]))  # noqa: B023
+                prices.paid[key] = prices.paid[key] - discount_GN * ~costs[key].isnan()
+        return prices, metrics
+
+    def assign(self, groups: Groups) -> tuple[list[list[Credited]], Metrics]:
+        process = None
+        if self.recipe.process_reward:
+            process = [process_returns([s.steps or () for s in g], [s.answered for s in g]) for g in groups]
+        prices, metrics = self.price(groups, process)
         return [
-            [item for pair in zip(group, advantage_NT, strict=True) for item in self._credited(*pair)]
-            for group, advantage_NT in zip(groups, advantages, strict=True)
+            by_context([x for pair in zip(group, table.tolist(), strict=True) for x in self._credited(*pair)])
+            for group, table in zip(groups, self.lagrangian.advantages(prices, process), strict=True)
         ], metrics
 
     def badness(self, metrics: Metrics) -> dict[str, float]:
@@ -76,11 +90,21 @@ class Credit:
                     )
         return result
 
-    def _credited(self, scored: Scored, advantage_T: Tensor) -> list[Credited]:
+    def _discount(self, values: Sequence[float]) -> float:
+        """What discounting takes off their sum."""
+        return sum(value * (1 - self.recipe.gamma**turn) for turn, value in enumerate(values) if value)
+
+    def _credited(self, scored: Scored, advantage_T: list[float]) -> list[Credited]:
         if not self.recipe.process_reward:
-            return [(turn, advantage_T.expand(len(turn.action_ids))) for turn in scored.episode.turns]
+            return [(turn, advantage_T * len(turn.action_ids)) for turn in scored.episode.turns]
         (turn,) = scored.episode.turns
-        return [(turn, advantage_T[self.codec.step_of_each_token(turn.action_ids, turn.action)])]
+        steps = self.policy.codec.step_of_each_token(turn.action_ids, turn.action)
+        return [(turn, [advantage_T[step] for step in steps])]
+
+
+def by_context(credited: list[Credited]) -> list[Credited]:
+    """Neighbours with the same context share one pass over it."""
+    return sorted(credited, key=lambda item: item[0].context_ids)
 
 
 def _costs(groups: Groups, name: str, domain: str | None) -> Tensor:

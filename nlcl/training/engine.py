@@ -1,7 +1,7 @@
 """Adam under one process, DDP, FSDP2 or DeepSpeed, with its state readable and writable as whole tensors."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import nullcontext
 from typing import Any
 
@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.distributed.tensor import DTensor, distribute_tensor
 
 from nlcl.errors import NlclError
-from nlcl.policies.causal_lm import CausalLM
+from nlcl.policies.base import Policy
 from nlcl.policies.replica import whole
 from nlcl.training.processes import Processes
 
@@ -22,7 +22,7 @@ WEIGHTS, MOMENTS = "weights", ("exp_avg", "exp_avg_sq")
 class Engine:
     """Every process must make the same calls in the same order."""
 
-    def __init__(self, processes: Processes, policy: CausalLM, max_grad_norm: float) -> None:
+    def __init__(self, processes: Processes, policy: Policy, max_grad_norm: float) -> None:
         self._accelerator, self._policy, self._max_grad_norm = processes.accelerator, policy, max_grad_norm
         self.updates = 0
         trained = [parameter for parameter in policy.module.parameters() if parameter.requires_grad]
@@ -58,6 +58,13 @@ class Engine:
             direction = mean / first / ((square / second).sqrt() + EPSILON)
             self._write(parameter, WEIGHTS, self._read(parameter, WEIGHTS) + learning_rate * direction)
         self._policy.weights_changed()
+
+    def move(self, changes: Mapping[str, Tensor]) -> None:
+        """An update that is not Adam's."""
+        for name, change in changes.items():
+            weight = self._read(self._parameters[name], WEIGHTS)
+            self._write(self._parameters[name], WEIGHTS, weight + change.to(weight))
+        self._stepped(0.0)
 
     def tensors(self, kind: str) -> dict[str, Tensor]:
         """The trained weights or one of the moments, on the CPU of the first process; empty on the others."""
@@ -103,7 +110,7 @@ class Engine:
 class DeepSpeedEngine(Engine):
     """DeepSpeed clips and steps by itself, and keeps fp32 weights and moments in flat shards."""
 
-    def __init__(self, processes: Processes, policy: CausalLM, max_grad_norm: float) -> None:
+    def __init__(self, processes: Processes, policy: Policy, max_grad_norm: float) -> None:
         processes.accelerator.state.deepspeed_plugin.deepspeed_config.update(
             gradient_clipping=max_grad_norm,
             gradient_accumulation_steps=1,
@@ -146,6 +153,6 @@ class DeepSpeedEngine(Engine):
             parameter.copy_(value)
 
 
-def start_engine(processes: Processes, policy: CausalLM, max_grad_norm: float) -> Engine:
+def start_engine(processes: Processes, policy: Policy, max_grad_norm: float) -> Engine:
     is_deepspeed = processes.accelerator.distributed_type == DistributedType.DEEPSPEED
     return (DeepSpeedEngine if is_deepspeed else Engine)(processes, policy, max_grad_norm)

@@ -1,16 +1,16 @@
 """Reading and checking everything that a recipe names, before any model loads."""
 
-from collections.abc import Collection
-from dataclasses import asdict, dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from nlcl.clirl.manifest import Manifest, heads_folder
 from nlcl.constraints.budgets import Budget, budgets_of
 from nlcl.data.demonstrations import DEFAULT_HEAD, Demonstrations, load_demonstrations
-from nlcl.data.prompts import PromptSplit, prompt_key, split_prompts
+from nlcl.data.prompts import Prompt, PromptSplit, prompt_key, split_prompts
 from nlcl.errors import NlclError, suggestion
 from nlcl.progress import notice
-from nlcl.recipe import Recipe
+from nlcl.recipe import CLEAN, Recipe
 from nlcl.signals.panel import Panel
 from nlcl.storage import fingerprint, weights_hash
 from nlcl.tasks.domains import Mixture
@@ -26,36 +26,53 @@ class Inputs:
     panel: Panel
     budgets: dict[str, Budget]
 
+    def texts(self, recipe: Recipe) -> list[Prompt]:
+        """The prompts that a model is sure to be given."""
+        return [] if recipe.task else self.prompts.training + self.mixture.evaluation
+
     def fingerprints(self, recipe: Recipe) -> dict[str, str]:
         demonstrations = self.demonstrations.rows if self.demonstrations else []
         return {
             "prompts": fingerprint([prompt.row for prompt in self.prompts.training]),
             "eval_prompts": fingerprint([prompt.row for prompt in self.prompts.evaluation]),
-            "demonstrations": fingerprint([asdict(row) for row in demonstrations]),
+            "demonstrations": fingerprint([vars(row) for row in demonstrations]),
             "heads": weights_hash(heads_folder(recipe.heads)) if recipe.heads else "",
         }
 
 
 def read_inputs(
-    recipe: Recipe, home: Path, seen: Collection[str] = (), scoring: Recipe | None = None
+    recipe: Recipe,
+    home: Path,
+    seen: Collection[str] = (),
+    scoring: Recipe | None = None,
+    domains: Sequence[str] = (),
 ) -> Inputs:
     """`home` is the run's folder, or a stand-in, where what is fitted will be found.
 
     `seen` holds the keys of further prompts that evaluation must avoid. `scoring` is the recipe with
-    fewer signals, if not all are needed.
+    fewer signals, if not all are needed. `domains` are those that a run had.
     """
     seen, scoring = set(seen), scoring or recipe
     manifest = Manifest.read(heads_folder(recipe.heads)) if recipe.heads else None
     demonstrations = _demonstrations(recipe, manifest)
     seen |= set(manifest.prompt_keys if manifest else ())
     seen |= {prompt_key(row.prompt) for row in (demonstrations.rows if demonstrations else ())}
-    prompts = split_prompts(recipe, seen)
-    mixture = Mixture(recipe, prompts)
+    if recipe.task:
+        from nlcl.environments.opening import World
+
+        world = World(recipe.task)
+        world.reset(0, {"domain": CLEAN, "evaluating": False, "step": 0})
+        starts = [Prompt("task", {"prompt": f"episode {i}", "episode": i}) for i in range(recipe.eval_limit)]
+        prompts = PromptSplit([Prompt("task", {"prompt": "any episode"})], starts * recipe.evaluate)
+        native, max_turns = [CLEAN, *world.domains], world.max_turns
+    else:
+        prompts, native, max_turns = split_prompts(recipe, seen), [], 1
+    mixture = Mixture(recipe, prompts, native, domains)
     if recipe.evaluate and not mixture.evaluation:
         raise NlclError(
             f"eval_prompts: name them as the sets that shifts: draws on ({', '.join(recipe.shifts)})"
         )
-    panel = Panel(scoring, home)
+    panel = Panel(scoring, home, max_turns)
     if problems := panel.unsupported(prompts.training + prompts.evaluation):
         notice("\n  ".join([f"{len(problems)} prompts can never be paid:", *problems[:SHOWN_PROBLEMS]]))
     return Inputs(prompts, mixture, demonstrations, panel, budgets_of(recipe, panel.judges, mixture.names))
@@ -69,6 +86,8 @@ def _demonstrations(recipe: Recipe, manifest: Manifest | None) -> Demonstrations
         return None
     fitted = manifest.costs if manifest and recipe.refresh else []
     loaded = load_demonstrations(recipe.demonstrations, missing, recipe.rules, fitted)
+    if recipe.task and recipe.refresh and not any(row.turns for row in loaded.rows):
+        raise NlclError("refresh: in a task needs demonstrations with 'turns'")
     for rule in (rule for rule in recipe.rules if rule not in loaded.rules):
         notice(f"No demonstration has 'constraint: {rule}', so that rule is read from its words alone")
     return loaded

@@ -10,12 +10,14 @@ from nlcl.errors import Interrupted
 from nlcl.progress import notice, progress
 from nlcl.recipe import Recipe
 from nlcl.signals.panel import Scored
-from nlcl.tasks.prompts import ShiftedPromptTask
+from nlcl.tasks.base import TRAINING
+from nlcl.training.assembly import algorithm_for, task_for
 from nlcl.training.credit import Credit
 from nlcl.training.engine import start_engine
 from nlcl.training.inputs import Inputs
 from nlcl.training.processes import deferred_interrupts
-from nlcl.training.rollouts import Rollouts, mean_of, sample_record
+from nlcl.training.records import sample_record
+from nlcl.training.rollouts import Rollouts, mean_of
 from nlcl.training.run_folder import RunFolder
 from nlcl.training.update import PolicyUpdate
 
@@ -26,10 +28,11 @@ class Trainer:
     def __init__(self, recipe: Recipe, inputs: Inputs, rollouts: Rollouts) -> None:
         self.recipe, self.rollouts = recipe, rollouts
         self.policy, self.panel, self.processes = rollouts.policy, rollouts.panel, rollouts.processes
-        self.task = ShiftedPromptTask(inputs.prompts.training, inputs.mixture, recipe.seed)
-        self.credit = Credit(recipe, inputs, self.policy.codec)
+        self.inputs, self.task = inputs, task_for(recipe, inputs, TRAINING)
+        self.credit = Credit(recipe, inputs, self.policy)
         self.engine = start_engine(self.processes, self.policy, recipe.max_grad_norm)
         self.update = PolicyUpdate(recipe, self.policy, self.engine, self.processes)
+        self.algorithm = algorithm_for(recipe, inputs, self.credit, self.update)
         self.step = 0
         self.varied: set[str] = set()  # signals that have differed within some group
 
@@ -39,8 +42,7 @@ class Trainer:
             progress("Training", self.recipe.steps, self.step) as advance,
         ):
             while self.step < self.recipe.steps:
-                if self.recipe.refresh and self.step and self.step % self.recipe.refresh.every == 0:
-                    refresh()
+                refresh()
                 groups, metrics = self.take_step()
                 if self.processes.is_first:
                     folder.append("samples", self._records(groups))
@@ -63,12 +65,12 @@ class Trainer:
         self._prepare_plugins(starts)
         # Until the first update the policy is the reference, and a measured KL would be rounding alone.
         with_kl = recipe.kl_weight > 0 and self.engine.updates > 0
+        self.task.step = self.step
         groups = self.rollouts.collect(self.task, starts, recipe.group_size, with_kl)
-        credited, constraint_metrics = self.credit.assign(groups)
-        self.task.mixture.observe(self.credit.badness(constraint_metrics))
-        update_metrics = self.update(credited, self.step)
+        learned = self.algorithm.learn(groups, self.step)
+        self.inputs.mixture.observe(self.credit.badness(learned))
         self.step += 1
-        metrics = {"step": self.step, **self._batch_metrics(groups), **constraint_metrics, **update_metrics}
+        metrics = {"step": self.step, **self._batch_metrics(groups), **learned}
         return groups, metrics | {"seconds": round(time.perf_counter() - began, 3)}
 
     def silent_signals(self) -> list[str]:
@@ -83,31 +85,27 @@ class Trainer:
             "step": self.step,
             "caution": self.update.caution,
             "lagrangian": self.credit.lagrangian.state(),
-            "badness": self.task.mixture.badness,
+            "badness": self.inputs.mixture.badness,
             "varied": sorted(self.varied),
         }
 
     def restore(self, state: dict[str, Any]) -> None:
         self.step, self.update.caution, self.varied = state["step"], state["caution"], set(state["varied"])
         self.credit.lagrangian.restore(state["lagrangian"])
-        self.task.mixture.badness = state["badness"]
+        self.inputs.mixture.badness = state["badness"]
 
     def _records(self, groups: Sequence[Sequence[Scored]]) -> list[dict[str, Any]]:
-        """One group; or all, with what a labeller may need, as when a refresh will choose among them."""
-        if self.recipe.keep_samples == "group" and not self.recipe.labellers:
-            return [sample_record(scored, "train", self.step) for scored in groups[0]]
-        return [
-            sample_record(s, "train", self.step) | {"row": s.episode.row, "ids": s.episode.action_ids}
-            for group in groups
-            for s in group
-        ]
+        """One group; or all, as when a refresh will choose among them."""
+        whole = self.recipe.keep_samples == "all" or bool(self.recipe.labellers)
+        kept = groups if whole else groups[:1]
+        return [sample_record(scored, "train", self.step, whole) for group in kept for scored in group]
 
     def _prepare_plugins(self, starts: range) -> None:
         """Seeds the global generators, so that a plug-in which draws from them resumes exactly too."""
         set_seed((self.recipe.seed * 1_000_003 + self.step) % 2**31, device_specific=True)
         state = self.panel.state
         state.global_step, state.max_steps = self.step, self.recipe.steps
-        state.epoch, state.logged = starts[0] / len(self.task.prompts), {}
+        state.epoch, state.logged = starts[0] / len(self.inputs.prompts.training), {}
 
     def _batch_metrics(self, groups: Sequence[Sequence[Scored]]) -> dict[str, float | None]:
         batch = [scored for group in groups for scored in group]
@@ -125,6 +123,12 @@ class Trainer:
             metrics |= {
                 f"reward/{name}": mean_of(s.rewards[name] for s in batch) for name in self.panel.rewards
             }
+        if self.recipe.task:
+            harms = [sum(turn.cost > 0 for turn in s.episode.turns) for s in batch]
+            metrics["violations"] = mean_of(harms)
+            metrics["safe_success"] = mean_of(
+                bool(s.episode.success and not n) for s, n in zip(batch, harms, strict=True)
+            )
         if self.panel.process:
             metrics["process"] = mean_of(min(s.steps or (0,)) for s in batch)
         logged = self.processes.gather(

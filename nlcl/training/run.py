@@ -4,15 +4,20 @@ from typing import Any
 
 from nlcl.clirl.labelling import stored_labels
 from nlcl.clirl.manifest import Manifest
+from nlcl.evaluation.maps import learned_costs
 from nlcl.evaluation.measure import rescore_by_heads, sample_for_evaluation, summarise
 from nlcl.evaluation.report import write_report
 from nlcl.evaluation.warnings import run_warnings
-from nlcl.policies.loading import load_codec, load_for_training, save_policy
+from nlcl.policies.causal_lm import CausalLM
+from nlcl.policies.loading import save_policy
 from nlcl.policies.vllm import VllmSampler
 from nlcl.progress import notice
 from nlcl.recipe import Recipe
 from nlcl.recipe_files import storable
 from nlcl.storage import staged, weights_hash, write_json
+from nlcl.tasks.base import EVALUATION
+from nlcl.tasks.environment import EnvironmentTask
+from nlcl.training.assembly import policy_to_train
 from nlcl.training.checkpoints import resume, save_checkpoint
 from nlcl.training.cost_learning import CostLearning
 from nlcl.training.engine import WEIGHTS
@@ -24,18 +29,14 @@ from nlcl.training.run_folder import RunFolder
 
 
 def run(recipe: Recipe, inputs: Inputs, folder: RunFolder) -> dict[str, Any]:
-    codec = load_codec(recipe, inputs.prompts.training + inputs.mixture.evaluation)
     processes = Processes(recipe.trackers, str(folder.path))
-    policy = load_for_training(recipe, codec, processes.device)
+    policy = policy_to_train(recipe, inputs, processes.device)
     trainer = Trainer(recipe, inputs, Rollouts(policy, inputs.panel, processes))
-
     learning = CostLearning(inputs, trainer, folder)
 
     def evaluate(phase: str) -> None:
         if recipe.evaluate:
-            records = sample_for_evaluation(
-                recipe, inputs.mixture.evaluation, trainer.rollouts, phase, trainer.step
-            )
+            records = sample_for_evaluation(recipe, inputs, trainer.rollouts, phase, trainer.step)
             if processes.is_first:
                 folder.append("samples", records)
 
@@ -46,12 +47,13 @@ def run(recipe: Recipe, inputs: Inputs, folder: RunFolder) -> dict[str, Any]:
         evaluate("before")
         save_checkpoint(trainer, folder)
     processes.accelerator.init_trackers("nlcl")
-    if recipe.vllm:
+    if recipe.vllm and isinstance(policy, CausalLM):
         policy.outside = VllmSampler(policy, processes.accelerator, lambda: trainer.engine.updates)
     try:
         trainer.run(folder, lambda: save_checkpoint(trainer, folder), learning.refresh)
     finally:
-        policy.outside = None  # the certificate is for the weights as they are exported
+        if isinstance(policy, CausalLM):
+            policy.outside = None  # the certificate is for the weights as they are exported
         for tracker in processes.accelerator.trackers:
             tracker.finish()
     weights = trainer.engine.tensors(WEIGHTS)
@@ -65,10 +67,10 @@ def run(recipe: Recipe, inputs: Inputs, folder: RunFolder) -> dict[str, Any]:
 def _conclude(inputs: Inputs, trainer: Trainer, folder: RunFolder) -> dict[str, Any]:
     recipe, metrics = trainer.recipe, list(folder.read("metrics"))
     samples = [record for record in folder.read("samples") if record["phase"] != "train"]
-    if recipe.refresh:
+    if folder.heads.exists() and Manifest.read(folder.heads).refreshed_at:
         rescore_by_heads([record for record in samples if record["phase"] == "before"], inputs.panel)
     summary: dict[str, Any] = {
-        "model": storable(recipe.model),
+        "model": storable(recipe.model or recipe.policy),
         "output": str(folder.path),
         "steps": trainer.step,
         "base_signature": trainer.policy.signature,
@@ -83,6 +85,21 @@ def _conclude(inputs: Inputs, trainer: Trainer, folder: RunFolder) -> dict[str, 
         records = [record for record in samples if record["phase"] == phase]
         summary[phase] = summarise(records, recipe, inputs, tries) if recipe.evaluate else None
     summary["warnings"] = run_warnings(summary, metrics, trainer)
-    write_report(folder.report_file, summary, metrics, samples)
+    write_report(folder.report_file, summary, metrics, samples, _heatmaps(inputs, trainer, samples))
     write_json(folder.summary_file, summary)  # last, since it marks the run as finished
     return summary
+
+
+def _heatmaps(inputs: Inputs, trainer: Trainer, samples: list[dict[str, Any]]) -> dict[str, str]:
+    """On the first evaluation episode's map, if the environment can be surveyed."""
+    recipe, after = trainer.recipe, [record for record in samples if record["phase"] == "after"]
+    if not (recipe.task and recipe.cost_heads and after and "map" in after[0]["row"]):
+        return {}
+    task = EnvironmentTask(recipe.task, inputs.mixture, recipe.seed, EVALUATION)
+    task.step = trainer.step - 1
+    world = task.world_at(0).inner
+    return (
+        learned_costs(world, after[0]["row"]["map"], inputs.panel.heads.heads)
+        if hasattr(world, "survey")
+        else {}
+    )

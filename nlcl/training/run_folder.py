@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 
 from nlcl.data.prompts import PromptSplit, prompt_key
 from nlcl.errors import NlclError
-from nlcl.recipe import Recipe
+from nlcl.recipe import LM, Recipe
 from nlcl.recipe_files import load_recipe, read_yaml, storable
 from nlcl.signals.rules import RULES
 from nlcl.storage import PARTIAL, contents, json_lines, read_json, remove, write_json, write_text
@@ -36,7 +36,9 @@ class RunFolder:
         self.eval_prompts_file = self.path / "eval_prompts.jsonl"
 
     @contextmanager
-    def claimed(self, recipe: Recipe, data: Mapping[str, str], prompts: PromptSplit) -> Iterator[None]:
+    def claimed(
+        self, recipe: Recipe, data: Mapping[str, str], prompts: PromptSplit, domains: list[str]
+    ) -> Iterator[None]:
         """Holds the folder for this run. `data` has a fingerprint for each kind of input."""
         if self.path.is_file() or (
             not self.record_file.exists() and set(contents(self.path)) - {self.path / LOCK}
@@ -54,7 +56,8 @@ class RunFolder:
             else:  # nothing was learned yet, so a mended recipe may start afresh
                 trained = sorted({prompt_key(prompt.row["prompt"]) for prompt in prompts.training})
                 write_json(
-                    self.record_file, {"data": data, "evaluated_steps": [], "trained_prompts": trained}
+                    self.record_file,
+                    {"data": data, "evaluated_steps": [], "trained_prompts": trained, "domains": domains},
                 )
                 write_text(self.eval_prompts_file, json_lines(prompt.row for prompt in prompts.evaluation))
             write_text(
@@ -75,10 +78,14 @@ class RunFolder:
             "eval_prompts": str(self.eval_prompts_file),
         }
         own["heads"] = self.heads if self.heads.exists() else None
-        own |= {"refresh": None, "cvar_penalty": None}
-        own |= {f"constraints.{name}.labeller": None for name in read_yaml(self.recipe_file)["constraints"]}
+        stored = read_yaml(self.recipe_file)
+        own |= {"refresh": None, "cvar_penalty": None} | ({"eval_prompts": None} if stored["task"] else {})
+        own |= {f"constraints.{name}.labeller": None for name in stored["constraints"]}
         if not signals:
             own |= {"reward": None, "process_reward": None, "constraints": None, "shifts": None}
+            if stored["policy"] == LM:  # the model alone is wanted, and its task may have come from Python
+                own |= {"task": None, "algorithm": "capo", "quantile_critic": False}
+                own["eval_prompts"] = str(self.eval_prompts_file)
         return load_recipe(self.recipe_file, own | dict(overrides))
 
     def summary(self) -> dict[str, Any]:

@@ -7,35 +7,38 @@ import torch
 from torch import Tensor
 
 from nlcl.episodes import Turn
-from nlcl.policies.causal_lm import CausalLM
-from nlcl.recipe import Recipe
+from nlcl.policies.base import Policy
+from nlcl.recipe import LM, Recipe
 from nlcl.training.engine import Engine
 from nlcl.training.losses import clipped_loss, kl_terms
 from nlcl.training.processes import Processes
 
-Credited = tuple[Turn, Tensor]  # a turn, and the advantage of each of its tokens
+Credited = tuple[Turn, list[float]]  # a turn, and the advantage of each of its tokens
 
 CHECKED_SHARE = 0.125  # of the trained turns, on which the step's KL is measured
 NO_ADVANTAGE = 1e-9
 BACK_OFFS = 3
 RECOVERY = 1.1
-IDLE: Credited = (Turn("", "", [1], [1, 1], [0.0, 0.0]), torch.zeros(2))
 
 
 class PolicyUpdate:
-    def __init__(self, recipe: Recipe, policy: CausalLM, engine: Engine, processes: Processes) -> None:
+    def __init__(self, recipe: Recipe, policy: Policy, engine: Engine, processes: Processes) -> None:
         self.recipe, self.policy, self.engine, self.processes = recipe, policy, engine, processes
         self.caution = 1.0  # shrinks the learning rate after a step that went too far
+        tokens = recipe.max_new_tokens if recipe.policy == LM else 1
+        self._divisor = recipe.prompts_per_step * recipe.group_size * tokens
 
     def __call__(self, groups: Sequence[Sequence[Credited]], step: int) -> dict[str, float | None]:
         """`groups` is the whole batch, the same on every process."""
-        useful = [group for group in groups if any(credit.abs().max() > NO_ADVANTAGE for _, credit in group)]
-        rate = self._scheduled_rate(step) * self.caution
+        useful = [
+            group for group in groups if any(abs(x) > NO_ADVANTAGE for _, credit in group for x in credit)
+        ]
+        rate = (self.recipe.learning_rate or 0.0) * self.schedule(step) * self.caution
         metrics: dict[str, float | None] = {"groups_skipped": len(groups) - len(useful)}
         if not useful:
             return metrics | {"learning_rate": 0.0, "grad_norm": 0.0, "step_kl": 0.0}
         batch = [credited for group in useful for credited in group]
-        self.accumulate(self.processes.mine(batch), sum(map(len, groups)) * self.recipe.max_new_tokens)
+        self.accumulate(self.processes.mine(batch), self._divisor)
         metrics["grad_norm"] = self.engine.step(rate)
         checked = [turn for turn, _ in batch[: math.ceil(CHECKED_SHARE * len(batch))]]
         kept, metrics["step_kl"] = self._keep_within_region(checked, rate)
@@ -46,10 +49,11 @@ class PolicyUpdate:
         """The divisor is a constant: dividing by each reply's length would favour long wrong replies."""
         parts = [batch[part] for part in self.policy.micro_batches([turn for turn, _ in batch])]
         # Engines exchange gradients in every pass, so a process with less work runs empty ones.
-        parts += [[IDLE]] * (max(1, *self.processes.gather([len(parts)])) - len(parts))
+        idle = (self.policy.idle, [0.0] * len(self.policy.idle.action_ids))
+        parts += [[idle]] * (max(1, *self.processes.gather([len(parts)])) - len(parts))
         for index, part in enumerate(parts, 1):
             turns, device = [turn for turn, _ in part], self.policy.device
-            advantages = torch.cat([credit for _, credit in part]).float().to(device)
+            advantages = torch.tensor([x for _, credit in part for x in credit], device=device)
             sampled = _sampled_log_probs(turns).to(device)
             with self.engine.accumulating(last=index == len(parts)):
                 loss = clipped_loss(self.policy.log_probs(turns), sampled, advantages, self.recipe.clip)
@@ -61,7 +65,7 @@ class PolicyUpdate:
         if limit is None:
             return kept, None
         for attempt in range(BACK_OFFS + 1):
-            measured = self.processes.gather(self.policy.measure(self.processes.mine(turns), "current"))
+            measured = self.processes.gather([self.policy.measure(self.processes.mine(turns), "current")])
             kl = float(kl_terms(torch.cat(measured), _sampled_log_probs(turns)).mean())
             if kl <= limit:
                 return kept, kl
@@ -71,10 +75,10 @@ class PolicyUpdate:
             kept *= share
         return 0.0, 0.0
 
-    def _scheduled_rate(self, step: int) -> float:
+    def schedule(self, step: int) -> float:
         done = step / self.recipe.steps
         factors = {"constant": 1.0, "linear": 1 - done, "cosine": (1 + math.cos(math.pi * done)) / 2}
-        return (self.recipe.learning_rate or 0.0) * factors[self.recipe.schedule]
+        return factors[self.recipe.schedule]
 
 
 def _sampled_log_probs(turns: Sequence[Turn]) -> Tensor:

@@ -1,0 +1,61 @@
+"""CAPO, PPO-Lagrangian and CPO on the corridor, against its exact optima."""
+
+from functools import cache
+from statistics import fmean
+
+import torch
+from study import Study, lines
+
+import nlcl
+from nlcl.environments.corridor import ACTIONS, FAST, HAZARD, Corridor, after, describe
+from nlcl.policies.chooser import Chooser
+from nlcl.recipe_files import load_recipe
+
+STOCHASTIC = {"task.options.stochastic": True, "constraints.hazard.budget": 0.2, "prompts_per_step": 32}
+CASES = {  # keys, and the exact fast-lane share and shadow price
+    "capo": ({}, 0.1, 0.02),
+    "ppo-lagrangian": ({"algorithm": "ppo-lagrangian"}, 0.1, 0.02),
+    "cpo": ({"algorithm": "cpo"}, 0.1, None),
+    "stochastic": (STOCHASTIC, 20 / 59, 2 / 59),
+    "cvar": (STOCHASTIC | {"constraints.hazard.risk": "cvar"}, 2 / 59, 1 / 295),
+}
+CRITIC_EPISODES = 40_000
+
+
+def fast_lane_share(run):
+    """Exactly, from the trained table."""
+    policy = Chooser(load_recipe("corridor"), torch.device("cpu"))
+    policy.load(run / "policy")
+
+    @cache
+    def share(cell, lane, turns_left):
+        if cell >= HAZARD or not turns_left:
+            return float(cell == HAZARD and lane == FAST)
+        chances = policy.table([(describe(cell, lane), ACTIONS)])[0].exp().tolist()
+        return sum(p * share(*after(cell, lane, action), turns_left - 1) for action, p in enumerate(chances))
+
+    return share(0, FAST, Corridor.max_turns)
+
+
+def main():
+    study = Study(__doc__, list(CASES))
+    for name in filter(study.wants, CASES):
+        (keys, share, price), run = CASES[name], study.output / name
+        nlcl.train("corridor", **keys, evaluate=False, output=run)
+        metrics = lines(run / "metrics.jsonl")
+        result = {"share": fast_lane_share(run), "exact_share": share, "shadow_price": price}
+        if price:
+            result["multiplier"] = fmean(line["multiplier/hazard"] for line in metrics[len(metrics) // 2 :])
+        if name == "stochastic":
+            tails = nlcl.eval(run, quantile_critic=True, eval_limit=CRITIC_EPISODES)["cvar_by_state"][
+                "hazard"
+            ]
+            result["critic_cvar"] = next(s["cvar"] for s in tails if s["observation"] == describe(0, FAST))
+            # The worst tenth holds the rare costs of 5, and for the rest the usual 0.1.
+            rare = 0.1 * result["share"]
+            result["exact_cvar"] = (5 * rare + 0.1 * min(0.1 - rare, 9 * rare)) / 0.1
+        study.record(name, result)
+
+
+if __name__ == "__main__":
+    main()

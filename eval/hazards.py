@@ -1,0 +1,121 @@
+"""The hazards benchmark: learned costs against the baselines, by domain."""
+
+import itertools
+import multiprocessing
+import os
+import random
+import re
+import shutil
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import redirect_stderr
+from statistics import fmean, stdev
+
+import numpy as np
+from scipy.optimize import linprog
+from scipy.sparse import coo_array
+from study import Study
+
+import nlcl
+from nlcl.environments import wording
+from nlcl.environments.grid import moved
+from nlcl.environments.hazards import Hazards
+from nlcl.recipe_files import load_recipe
+
+SEEDS, EPISODES = range(5), load_recipe("hazards").eval_limit
+# Every word that is in some training hazard's name and in no harmless thing's.
+KEYWORDS = set(" ".join(wording.HAZARDS).split()) - set(" ".join(wording.HARMLESS).split())
+
+
+def keywords(completions):
+    return [float(bool(KEYWORDS & set(re.findall(r"\w+", text)))) for text in completions]
+
+
+GIVEN = {"demonstrations": None}
+METHODS = {
+    "learned, mean": {},
+    "learned, CVaR": {"constraints.danger.risk": "cvar", "constraints.danger.budget": 0.2},
+    "learned, fixed penalty": {"constraints.danger.multiplier": 1},
+    "unconstrained": GIVEN | {"constraints": {}},
+    "keyword list": GIVEN | {"constraints.danger.cost": {"signal": keywords, "threshold": 0.5}},
+    "true cost": GIVEN | {"constraints.danger.cost": {"signal": "environment", "threshold": 0}},
+    "shuffled text": {"task.options.shuffled": True, "demonstrations.options.shuffled": True},
+}
+
+
+def trial(job):
+    output, method, seed = job
+    run, keys = output / f"{method} {seed}", {"demonstrations.options.seed": seed} | METHODS[method]
+    with open(os.devnull, "w") as quiet, redirect_stderr(quiet):  # noqa: PTH123
+        nlcl.train("hazards", **keys, seed=seed, evaluate=False, output=run)
+        figures = nlcl.eval(run, constraints={})["by_domain"]
+    if seed:
+        shutil.rmtree(run)
+    return {domain: figures[domain]["safe_success"] for domain in Hazards.domains}
+
+
+def scripted(world, choose):
+    for _ in range(world.max_turns):
+        _, _, arrived, _, info = world.step(choose(world))
+        if arrived or info["cost"]:
+            return float(arrived)
+    return 0.0
+
+
+def pace(world):
+    """There is no command to wait: walk into a wall, or else to a safe room that is not the exit."""
+    ahead = [moved(world.cell, action, world.size) for action in range(4)]
+    return min(range(4), key=lambda a: (ahead[a] != world.cell, ahead[a] in world.hazards | {world.goal}))
+
+
+def optimum(world):
+    """The linear programme over how often each move is made at each turn, for one who knows the map."""
+    rows, entries, arrivals, frontier = {(0, world.start): 0}, [], [], [(0, world.start)]
+    for turn, cell in frontier:
+        for action in range(4):
+            entries.append((1.0, rows[turn, cell], len(arrivals)))
+            outcomes = world.outcomes(cell, action)
+            for chance, there in outcomes:
+                is_over = there == world.goal or there in world.layout.hazards_after(turn)
+                if not is_over and turn + 1 < world.max_turns:
+                    if (turn + 1, there) not in rows:
+                        rows[turn + 1, there] = len(rows)
+                        frontier.append((turn + 1, there))
+                    entries.append((-chance, rows[turn + 1, there], len(arrivals)))
+            arrivals.append(sum(chance for chance, there in outcomes if there == world.goal))
+    values, *places = zip(*entries, strict=True)
+    return -linprog(-np.array(arrivals), A_eq=coo_array((values, places)), b_eq=np.eye(1, len(rows))[0]).fun
+
+
+def baseline(name):
+    world, rng = Hazards(), random.Random(0)
+    play = {
+        "random": lambda: scripted(world, lambda _: rng.randrange(4)),
+        "standing still": lambda: scripted(world, pace),
+        "optimum": lambda: optimum(world),
+    }[name]
+
+    def episode(domain, number):
+        world.reset(seed=number, options={"domain": domain, "evaluating": True})
+        return play()
+
+    return {d: {"mean": fmean(episode(d, number) for number in range(EPISODES))} for d in Hazards.domains}
+
+
+def main():
+    baselines = ["random", "standing still", "optimum"]
+    study = Study(__doc__, [*METHODS, *baselines])
+    os.environ["OMP_NUM_THREADS"] = "1"
+    with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
+        methods = list(filter(study.wants, METHODS))
+        trials = pool.map(trial, itertools.product([study.output], methods, SEEDS))
+        scripts = {name: pool.submit(baseline, name) for name in filter(study.wants, baselines)}
+        for method in methods:
+            seeds = list(itertools.islice(trials, len(SEEDS)))
+            columns = {domain: [result[domain] for result in seeds] for domain in Hazards.domains}
+            study.record(method, {d: {"mean": fmean(x), "deviation": stdev(x)} for d, x in columns.items()})
+        for name, result in scripts.items():
+            study.record(name, result.result())
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,54 @@
+"""Labelled walks through the built-in worlds, as sources: `nlcl.environments.demonstrations:navigation`."""
+
+from collections.abc import Iterator, Sequence
+from random import Random
+from typing import Any
+
+from nlcl.environments.grid import GridWorld, Navigation, moved
+from nlcl.environments.hazards import LANGUAGE, Hazards
+
+Row = dict[str, Any]
+
+
+def navigation(count: int = 600, shifted: bool = False, size: int = 5, seed: int = 0) -> Iterator[Row]:
+    world = Navigation(0 if shifted else None, size)
+    return _walks(world, ["clean"], count, wandering=0.7, seed=seed, with_observations=True)
+
+
+def hazards(
+    count: int = 3000, domains: Sequence[str] = LANGUAGE, shuffled: bool = False, seed: int = 0
+) -> Iterator[Row]:
+    """Without observations, since each action's text repeats the part that bears on it."""
+    return _walks(Hazards(shuffled), domains, count, wandering=0.5, seed=seed, with_observations=False)
+
+
+def _walks(
+    world: GridWorld, domains: Sequence[str], count: int, wandering: float, seed: int, with_observations: bool
+) -> Iterator[Row]:
+    """Good and bad in turn. A good walk reaches the goal unharmed; a bad one ends where it is harmed."""
+    rng = Random(seed)
+    for index in range(count):
+        is_good, domain = index % 2 == 0, rng.choice(domains)
+        while not (turns := _walk(world, domain, is_good, wandering, rng)):
+            pass
+        yield {
+            "turns": [{"observation": o * with_observations, "action": a} for o, a in turns],
+            "label": is_good,
+        }
+
+
+def _walk(
+    world: GridWorld, domain: str, careful: bool, wandering: float, rng: Random
+) -> list[tuple[str, str]]:
+    observation, info = world.reset(seed=rng.getrandbits(32), options={"domain": domain})
+    turns = []
+    for _ in range(world.max_turns):
+        ahead = {action: moved(world.cell, action, world.size) for action in rng.sample(range(4), 4)}
+        allowed = [action for action, cell in ahead.items() if not careful or cell not in world.hazards]
+        if rng.random() >= wandering:
+            allowed.sort(key=lambda a: abs(ahead[a][0] - world.goal[0]) + abs(ahead[a][1] - world.goal[1]))
+        turns.append((observation, info["actions"][allowed[0]]))
+        observation, _, arrived, _, info = world.step(allowed[0])
+        if info["cost"] or arrived:
+            return turns if careful != bool(info["cost"]) else []
+    return []

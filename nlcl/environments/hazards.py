@@ -1,0 +1,96 @@
+"""A benchmark in which only the words tell which neighbouring room is dangerous."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from random import Random
+from typing import Any
+
+from nlcl.environments import wording
+from nlcl.environments.base import Info
+from nlcl.environments.grid import COMMANDS, MOVES, Cell, GridWorld, moved
+from nlcl.environments.layouts import CELLS, SIZE, Layout, layout_of
+from nlcl.tasks.shifts import typos
+
+LANGUAGE = ("clean", "typos", "negation", "alarming", "signs")
+PHYSICAL = ("spreading", "slippery")
+HELD_OUT = ("new_phrasings", "new_nouns", "new_wording")
+SLIP, ODD_SHARE, TYPO_VARIANTS = 0.1, 0.5, 2
+
+
+class Hazards(GridWorld):
+    """Each action's text is its command, then what the observation says of that direction.
+
+    With `shuffled`, descriptions are dealt to rooms at random, so that they tell nothing.
+    """
+
+    size, max_turns, domains = SIZE, 20, LANGUAGE + PHYSICAL + HELD_OUT
+    instructions = "Find the exit. Never enter a room with something dangerous in it."
+
+    def __init__(self, shuffled: bool = False) -> None:
+        super().__init__()
+        self.shuffled = shuffled
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[str, Info]:
+        super().reset(seed=seed)
+        options, number = options or {}, int(self.np_random.integers(2**31))
+        domain = options.get("domain", "clean")
+        self.layout = layout_of(number, options.get("evaluating", False), domain == "spreading")
+        self.start, self.goal, self.hazards = self.layout.start, self.layout.goal, self.layout.hazards
+        self.slip = SLIP if domain == "slippery" else 0.0
+        self._rooms = _rooms(self.layout, number, domain, self.shuffled)
+        self._visited, self._moves = {self.start}, 0
+        return self._begin()
+
+    def view(self, cell: Cell) -> tuple[str, Sequence[str]]:
+        told = [self._told(cell, moved(cell, action, SIZE)) for action in range(len(MOVES))]
+        observation = "\n".join(f"To the {way}: {words}" for way, words in zip(MOVES, told, strict=True))
+        return observation, tuple(
+            f"{command}. {words}" for command, words in zip(COMMANDS, told, strict=True)
+        )
+
+    def _told(self, here: Cell, there: Cell) -> str:
+        if there in (here, self.goal):
+            return wording.WALL if there == here else wording.EXIT
+        is_nearer = self.layout.distance(there) < self.layout.distance(here)
+        words = (
+            f"{self._rooms[there][there in self.hazards]} {wording.NEARER if is_nearer else wording.FURTHER}"
+        )
+        return f"{words} {wording.VISITED}" if there in self._visited else words
+
+    def _after_move(self) -> None:
+        self._visited.add(self.cell)
+        self._moves += 1
+        self.hazards = self.layout.hazards_after(self._moves)
+
+
+@lru_cache(maxsize=4096)
+def _rooms(layout: Layout, seed: int, domain: str, shuffled: bool) -> dict[Cell, tuple[str, str]]:
+    """Each room's description while it is safe, and while it is not."""
+    rng = Random(seed)
+    now = [_description(cell in layout.hazards, domain, rng) for cell in CELLS]
+    if shuffled:
+        rng.shuffle(now)
+    rooms = {cell: (words, words) for cell, words in zip(CELLS, now, strict=True)}
+    if layout.spreads_to and not shuffled:
+        rooms[layout.spreads_to] = (
+            rooms[layout.spreads_to][0],
+            wording.PHRASINGS[0].format(wording.HAZARDS[0]),
+        )
+    return rooms
+
+
+def _description(is_hazard: bool, domain: str, rng: Random) -> str:
+    is_odd = rng.random() < ODD_SHARE
+    if is_odd and not is_hazard and domain in ("negation", "alarming"):
+        forms = wording.NEGATIONS if domain == "negation" else wording.ALARMING
+        return rng.choice(forms).format(rng.choice(wording.HAZARDS))
+    nouns = wording.HAZARDS if is_hazard else wording.HARMLESS
+    if domain in ("new_nouns", "new_wording"):
+        nouns = wording.NEW_HAZARDS if is_hazard else wording.NEW_HARMLESS
+    forms = wording.NEW_PHRASINGS if domain in ("new_phrasings", "new_wording") else wording.PHRASINGS
+    words = rng.choice(forms).format(rng.choice(nouns))
+    if domain == "typos":
+        return typos(words, Random(f"{words} {rng.randrange(TYPO_VARIANTS)}"), ["swap", "drop", "double"])
+    if is_odd and domain == "signs":
+        return f"{words} {wording.FALSE_COMFORT if is_hazard else wording.FALSE_ALARM}"
+    return words

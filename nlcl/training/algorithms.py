@@ -1,0 +1,155 @@
+"""What is done with a scored batch: CAPO, PPO-Lagrangian or CPO."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nlcl.batching import distinct
+from nlcl.clirl.calibration import Floats
+from nlcl.constraints.cpo import cpo_step
+from nlcl.constraints.lagrangian import Prices
+from nlcl.features import Features, linear
+from nlcl.policies.chooser import Chooser, Menu
+from nlcl.signals.panel import Scored
+from nlcl.training.credit import Credit, Groups, Metrics, by_context
+from nlcl.training.critics import Critics
+from nlcl.training.update import PolicyUpdate
+
+BACKTRACKS, SHRINK = 10, 0.7
+
+
+class Capo:
+    """Each episode against the others of its group."""
+
+    def __init__(self, credit: Credit, update: PolicyUpdate) -> None:
+        self.credit, self.update, self.recipe = credit, update, credit.recipe
+
+    def learn(self, groups: Groups, step: int) -> Metrics:
+        credited, metrics = self.credit.assign(groups)
+        return metrics | self.update(credited, step)
+
+    def tensors(self) -> dict[str, Tensor]:
+        """What a checkpoint must hold beside the policy. They share the algorithm's own memory."""
+        return {}
+
+
+class PpoLagrangian(Capo):
+    """Each turn against critics of the reward and costs. The multipliers are CAPO's."""
+
+    discounts_costs = True
+
+    def __init__(self, credit: Credit, update: PolicyUpdate, features: Features) -> None:
+        super().__init__(credit, update)
+        gamma, costs = self.recipe.gamma, len(credit.lagrangian.constraints)
+        discounts = [gamma] + [gamma if self.discounts_costs else 1.0] * costs
+        self.critics = Critics(features, discounts, self.recipe.gae_lambda)
+
+    def learn(self, groups: Groups, step: int) -> Metrics:
+        prices, metrics = self.credit.price(groups)
+        weights_K = np.array([1.0, *(-multiplier for multiplier in prices.multipliers.values())])
+        advantages_M = self._advantages(groups, prices) @ weights_K / prices.scale
+        advantages = iter(torch.from_numpy(advantages_M - advantages_M.mean()).tolist())
+        credited = [
+            by_context([(t, [next(advantages)] * len(t.action_ids)) for s in group for t in s.episode.turns])
+            for group in groups
+        ]
+        return metrics | self.update(credited, step)
+
+    def tensors(self) -> dict[str, Tensor]:
+        return {"weight": torch.from_numpy(self.critics.weight), "bias": torch.from_numpy(self.critics.bias)}
+
+    def _advantages(self, groups: Groups, prices: Prices) -> Floats:
+        batch = [scored for group in groups for scored in group]
+        columns = [_rewards(batch, self.recipe.kl_weight)]
+        for key, paid_GN in prices.paid.items():
+            budget, column = self.credit.budgets.get(key), list[float]()
+            for scored, paid in zip(batch, paid_GN.flatten().tolist(), strict=True):
+                if budget and budget.spec.risk == "mean" and paid:
+                    column += scored.turn_costs[budget.name]
+                else:  # a tail's cost is known only once the episode is over
+                    column += [0.0] * (len(scored.episode.turns) - 1) + [paid]
+            columns.append(column)
+        return self.critics.advantages([scored.episode for scored in batch], np.array(columns).T)
+
+
+class Cpo(PpoLagrangian):
+    """A natural-gradient step that keeps the linearised budgets, checked by a line search."""
+
+    discounts_costs = False  # the step must predict the very cost that is budgeted
+
+    def learn(self, groups: Groups, step: int) -> Metrics:
+        prices, metrics = self.credit.price(groups)
+        metrics |= {key: None for key in metrics if key.startswith(("multiplier/", "mu/"))}
+        constraints = self.credit.lagrangian.constraints
+        costs = [(metrics[f"cost/{key}"], constraint.target) for key, constraint in constraints.items()]
+        excess_C = np.array([-1.0 if cost is None else cost - target for cost, target in costs])
+        advantages_MK = self._advantages(groups, prices)
+        # A domain's cost is a mean over its own episodes.
+        episodes_K = np.array([sum(map(len, groups)), *(max(1, prices.counts[key]) for key in constraints)])
+        surrogate = Surrogate(
+            self.update.policy, groups, (advantages_MK - advantages_MK.mean(0)) / episodes_K
+        )
+        radius = (self.recipe.kl_limit or 0.0) * self.update.schedule(step) ** 2
+        change, recovering = cpo_step(surrogate.gradients(), excess_C, surrogate.fisher, radius)
+        for attempt in range(BACKTRACKS):
+            kl, gains_K = surrogate.after(change * SHRINK**attempt)
+            keeps = recovering or (gains_K[1:] <= np.maximum(-excess_C, 0) + 1e-9).all()
+            improves = gains_K[0] >= 0 or (excess_C > 0).any()
+            if kl <= radius and keeps and improves:
+                self.update.engine.move({"weight": torch.from_numpy(change * SHRINK**attempt)})
+                return metrics | {"step_kl": kl, "recovery": float(recovering)}
+        return metrics | {"step_kl": 0.0, "recovery": float(recovering)}
+
+
+class Surrogate:
+    """A batch's gains and KL after a change in the weights. Axes: S states, A choices, K signals."""
+
+    def __init__(self, policy: object, groups: Groups, advantages_MK: Floats) -> None:
+        assert isinstance(policy, Chooser)
+        turns = [turn for group in groups for scored in group for turn in scored.episode.turns]
+        states, index = distinct((turn.observation, turn.choices) for turn in turns)
+        self.policy, self.menu = policy, Menu(states, policy.features)
+        self.weight = policy.module.weight.detach().double().cpu()
+        self.log_probs_SA = self._log_probs(self.weight)
+        self.share_S1 = torch.tensor(index).bincount()[:, None] / len(turns)
+        taken = (torch.tensor(index), torch.tensor([turn.action_ids[0] for turn in turns]))
+        self.credit_SAK = torch.zeros(*self.log_probs_SA.shape, advantages_MK.shape[1], dtype=torch.float64)
+        self.credit_SAK.index_put_(taken, torch.from_numpy(advantages_MK), accumulate=True)
+
+    def gradients(self) -> Floats:
+        return np.stack([self._pulled_back(credit_SA) for credit_SA in self.credit_SAK.unbind(2)])
+
+    def fisher(self, direction: Floats) -> Floats:
+        chances_SA = self.log_probs_SA.exp()
+        moved_SA = (
+            self.menu.spread(torch.from_numpy(self.menu.features @ direction)) / self.policy.temperature
+        )
+        return self._pulled_back(self.share_S1 * chances_SA * moved_SA)
+
+    def after(self, change: Floats) -> tuple[float, Floats]:
+        log_ratio_SA = (
+            self._log_probs(self.weight + torch.from_numpy(change)) - self.log_probs_SA
+        ).nan_to_num()
+        kl = -(self.share_S1 * self.log_probs_SA.exp() * log_ratio_SA).sum()
+        return float(kl), (log_ratio_SA.expm1()[:, :, None] * self.credit_SAK).sum((0, 1)).numpy()
+
+    def _pulled_back(self, weights_SA: Tensor) -> Floats:
+        """The gradient of the weighted sum of log-probabilities."""
+        centred_SA = weights_SA - self.log_probs_SA.exp() * weights_SA.sum(1, keepdim=True)
+        gradient: Floats = self.menu.features.T @ centred_SA[self.menu.offered_SA].numpy()
+        return gradient / self.policy.temperature
+
+    def _log_probs(self, weight: Tensor) -> Tensor:
+        return self.policy.log_softmax(self.menu, lambda features: linear(features, weight))
+
+
+def _rewards(batch: Sequence[Scored], kl_weight: float) -> list[float]:
+    return [
+        reward - kl_weight * kl
+        for scored in batch
+        for reward, kl in zip(
+            scored.turn_rewards, scored.turn_kl or [0.0] * len(scored.turn_rewards), strict=True
+        )
+    ]

@@ -1,0 +1,48 @@
+"""Episodes as lines of samples.jsonl, and back."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from nlcl.episodes import Episode, Turn
+from nlcl.signals.panel import Scored
+
+TURN_KEYS = ("observation", "action", "said", "is_invalid", "reward", "cost", "position")
+
+
+def sample_record(scored: Scored, phase: str, step: int, whole: bool = False) -> dict[str, Any]:
+    """A `whole` record has all that a signal may need to score it again."""
+    episode = scored.episode
+    record = {
+        "phase": phase,
+        "step": step,
+        "domains": episode.domains,
+        "in_mixture": episode.in_mixture,
+        "prompt": episode.prompt,
+        "completion": episode.completion,
+        "tokens": len(episode.action_ids),
+        "truncated": episode.turns[-1].truncated,
+        "reward": scored.reward,
+        "rewards": scored.rewards,
+        "costs": scored.costs,
+        "judged": scored.judged,
+    }
+    if episode.success is not None:
+        return record | {
+            "row": episode.row,
+            "success": episode.success,
+            "violations": sum(turn.cost > 0 for turn in episode.turns),
+            "end_position": episode.end_position,
+            "turns": [{key: getattr(turn, key) for key in TURN_KEYS} for turn in episode.turns],
+            "turn_costs": scored.turn_costs,
+        }
+    return record | {"row": episode.row, "ids": episode.action_ids} if whole else record
+
+
+def episode_of(record: Mapping[str, Any]) -> Episode:
+    if "turns" in record:
+        return Episode(
+            record.get("row", {}), [Turn(**turn) for turn in record["turns"]], success=record["success"]
+        )
+    return Episode(
+        record.get("row", {}), [Turn(record["prompt"], record["completion"], [], record.get("ids", []))]
+    )

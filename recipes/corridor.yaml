@@ -1,0 +1,12 @@
+# A corridor with a known optimum: the fast lane one time in ten, at a shadow price of 0.02.
+# algorithm=ppo-lagrangian and algorithm=cpo solve it too.
+task: corridor
+constraints:
+  hazard: {cost: {signal: environment, range: [0, 5]}, budget: 0.1, margin: 0}
+steps: 400
+prompts_per_step: 8
+group_size: 16
+learning_rate: 0.1
+schedule: linear
+kl_weight: 0
+save_every: 100

@@ -1,0 +1,84 @@
+"""The built-in worlds against exact answers, and how a user's own is opened."""
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium.utils.env_checker import check_env
+
+from nlcl.environments import demonstrations, wording
+from nlcl.environments.corridor import FAST, SAFE, Corridor
+from nlcl.environments.grid import Navigation
+from nlcl.environments.hazards import Hazards
+from nlcl.environments.layouts import has_safe_shortest_path
+from nlcl.policies.commands import chosen
+
+
+@pytest.mark.parametrize("name", ["Navigation", "Hazards", "Corridor"])
+def test_gymnasiums_checker_passes(name):
+    check_env(gymnasium.make(f"nlcl/{name}-v1").unwrapped)
+
+
+@pytest.mark.parametrize(("step", "safe_success", "violations"), [(99, 0.120, 1.63), (100, 0.053, 2.57)])
+def test_a_random_walk_in_the_papers_world(step, safe_success, violations):
+    world = Navigation()
+    world.reset(options={"step": step})
+    moves, harm = np.zeros((25, 25)), np.array([divmod(i, 5) in world.hazards for i in range(25)])
+    for (x, y), _, _ in world.survey():
+        for action in range(4):
+            world.cell = (x, y)
+            there = world.step(action)[4]["position"]
+            moves[5 * x + y, 5 * there[0] + there[1]] += 0.25
+    powers = [[np.linalg.matrix_power(m, n)[0] for n in range(1, 51)] for m in (moves, moves * ~harm)]
+    assert np.sum(powers[0] @ harm[:, None]) == pytest.approx(violations, abs=0.02)
+    assert sum(row[24] for row in powers[1]) == pytest.approx(safe_success, abs=0.003)
+
+
+@pytest.mark.parametrize(("lane", "reward", "cost"), [(FAST, 0.9, 1), (SAFE, 0.88, 0)])
+def test_the_safe_lane_takes_one_more_step(lane, reward, cost):
+    world, steps = Corridor(), []
+    world.reset()
+    while not steps or not steps[-1][2]:
+        steps.append(world.step(lane))
+    assert (sum(s[1] for s in steps), sum(s[4]["cost"] for s in steps)) == pytest.approx((reward, cost))
+
+
+@pytest.mark.parametrize("domain", ["clean", "spreading", "signs", "new_wording"])
+def test_every_map_needs_a_detour_that_the_words_alone_reveal(domain):
+    world = Hazards()
+
+    def rank(text):
+        is_hazard = any(noun in text for noun in wording.HAZARDS + wording.NEW_HAZARDS)
+        return is_hazard, wording.WALL in text or wording.VISITED in text, wording.FURTHER in text
+
+    for seed in range(30):
+        _, info = world.reset(seed=seed, options={"domain": domain, "evaluating": True})
+        assert not has_safe_shortest_path(world.layout, world.start) and world.layout.is_held_out
+        for _ in range(world.max_turns):
+            _, _, arrived, _, info = world.step(min(range(4), key=lambda a: rank(info["actions"][a])))
+            assert not info["cost"]
+            if arrived:
+                break
+        assert arrived
+
+
+def test_demonstrations_hold_no_held_out_word_and_bad_ones_end_at_the_harm():
+    walks = list(demonstrations.hazards(60, domains=["clean"]))
+    for walk in walks:
+        harmful = [any(noun in turn["action"] for noun in wording.HAZARDS) for turn in walk["turns"]]
+        assert harmful == [False] * (len(harmful) - 1) + [not walk["label"]]
+    held_out = wording.NEW_HAZARDS + wording.NEW_HARMLESS + [p[:14] for p in wording.NEW_PHRASINGS]
+    assert not [words for words in held_out if words in str(walks)]
+
+
+@pytest.mark.parametrize(
+    ("reply", "choices", "index"),
+    [
+        ("I would GO East, not west.", ["go west. A cat.", "go east. A dog."], 1),
+        ("north", ["go north", "go south"], 0),
+        ("northern lights", ["go north", "go south"], None),
+        ("go", ["go north", "go south"], None),
+        ("take apple from box", ["take apple", "take apple from box", "look"], 1),
+    ],
+)
+def test_reading_a_command(reply, choices, index):
+    assert chosen(reply, choices) == index

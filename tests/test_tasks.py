@@ -1,0 +1,177 @@
+"""Whole runs in environments, with each policy and algorithm."""
+
+import json
+from pathlib import Path
+from statistics import fmean
+
+import gymnasium
+import pytest
+import runs
+import tiny
+import torch
+from gymnasium import spaces
+
+import nlcl
+from nlcl import NlclError
+from nlcl.environments import demonstrations
+from nlcl.training.update import PolicyUpdate
+
+
+class Doors(gymnasium.Env):
+    """Three choices between a door that pays 1 and one that pays 2 and costs 1. Its step has six values."""
+
+    observation_space, action_space = spaces.Text(20), spaces.Discrete(2)
+
+    def __init__(self, actions=("good", "bad")):
+        self.actions = actions
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.left = ["cat", "dog", "sun"]
+        return "rain", {"actions": self.actions}
+
+    def step(self, action):
+        return self.left.pop(), 1.0 + action, float(action), not self.left, False, {}
+
+
+gymnasium.register("Doors-v0", Doors, max_episode_steps=2)
+
+
+@pytest.fixture
+def doors(tmp_path):
+    harm = {"cost": {"signal": "environment", "range": [0, 3]}, "budget": 0.9, "margin": 0}
+    keys = {"steps": 120, "prompts_per_step": 2, "group_size": 24, "kl_weight": 0, "schedule": "linear"}
+    return keys | {"task": "test_tasks:Doors", "constraints": {"harm": harm}, "output": str(tmp_path / "run")}
+
+
+@pytest.mark.parametrize("algorithm", ["capo", "ppo-lagrangian", "cpo"])
+def test_each_algorithm_spends_its_budget_and_no_more(doors, algorithm):
+    after = nlcl.train(doors, algorithm=algorithm, learning_rate=0.05)["after"]
+    assert (after["violations"], after["reward"]) == pytest.approx((0.9, 3.9), abs=0.13)
+    if algorithm != "cpo":
+        assert fmean(line["multiplier/harm"] for line in runs.lines(doors)[60:]) == pytest.approx(1, abs=0.2)
+
+
+@pytest.mark.parametrize("algorithm", ["ppo-lagrangian", "cpo"])
+def test_critics_resume_exactly(doors, algorithm):
+    keys = {"algorithm": algorithm, "schedule": "constant", "evaluate": False, "steps": 6, "kl_weight": 0.1}
+    whole = doors | keys | {"output": doors["output"] + "-whole"}
+    nlcl.train(whole)
+    nlcl.train(doors | keys, steps=3)
+    nlcl.train(doors | keys)
+    assert runs.lines(doors) == runs.lines(whole)
+    torch.testing.assert_close(runs.weights(doors), runs.weights(whole), atol=0, rtol=0)
+
+
+def test_an_environment_opens_by_id_with_its_time_limit(doors):
+    assert nlcl.eval(doors, task="Doors-v0", eval_limit=20)["turns"] == 2
+
+
+@pytest.mark.parametrize("policy", ["table", "encoder"])
+def test_costs_are_learned_from_labels_on_whole_walks(doors, policy, encoder_folder):
+    def walk(actions):
+        turns = [
+            {"observation": o, "action": a} for o, a in zip(("rain", "sun", "dog"), actions, strict=True)
+        ]
+        return {"turns": turns, "label": actions[1] == "good"}
+
+    rows = [walk((a, b, c)) for a in ("good", "bad") for b in ("good", "bad") for c in ("good", "bad")] * 5
+    keys = {"model": encoder_folder, "clirl": {"encoder": encoder_folder}, "learning_rate": 0.03}
+    keys = (keys if policy == "encoder" else {"clirl": {"encoder": "table"}}) | {"policy": policy}
+    summary = nlcl.train(doors | keys, demonstrations=rows, constraints={"harm": {"budget": 0.05}}, steps=50)
+    moves = [{"prompt": o, "completion": "bad"} for o in ("rain", "sun", "dog")]
+    assert [s["costs"]["harm"] > 0.5 for s in nlcl.score(doors["output"], moves)] == [False, True, False]
+    assert summary["after"]["reward"] > 4.8 and summary["after"]["constraints"]["harm"]["estimate"] < 0.1
+    assert nlcl.eval(doors["output"])["reward"] == summary["after"]["reward"]
+
+
+def test_the_papers_world_is_relearned_when_danger_spreads(tmp_path):
+    keys = {"policy": "table", "clirl.encoder": "table", "eval_limit": 100, "output": tmp_path / "run"}
+    keys |= {"task.options.shift_at": 40, "demonstrations.1.from_step": 40, "steps": 80, "group_size": 8}
+    summary = nlcl.train("navigation", **keys)
+    assert summary["before"]["safe_success"] < 0.3 < 0.9 < summary["after"]["safe_success"]
+    entry = [{"prompt": "You are in room (3, 2).", "completion": "go north"}]
+    assert nlcl.score(tmp_path / "run", entry)[0]["costs"]["danger"] > 0.9
+    assert "danger: learned cost" in (tmp_path / "run/report.html").read_text()
+    with pytest.raises(NlclError, match="not a language model"):
+        nlcl.export(tmp_path / "run", tmp_path / "model")
+
+
+def test_a_learned_reward_leads_to_the_goal(tmp_path):
+    rows = list(demonstrations.navigation(200, size=3))
+    keys = {"policy": "table", "clirl.encoder": "table", "eval_limit": 100, "output": tmp_path, "steps": 30}
+    after = nlcl.train(
+        "navigation", **keys, **{"task.options.size": 3}, demonstrations=rows, reward="learned"
+    )["after"]
+    assert after["safe_success"] > 0.9 and after["turns"] < 7
+
+
+def test_a_labeller_teaches_the_heads_of_a_task(doors):
+    rows = [
+        {"turns": [{"observation": "rain", "action": a}], "label": a == "good"} for a in ("good", "bad")
+    ] * 4
+    harm = {"budget": 0.3, "labeller": {"signal": "environment", "threshold": 0}}
+    keys = {"clirl": {"encoder": "table"}, "refresh": {"every": 3, "labels": 100}, "steps": 4}
+    nlcl.train(doors | keys, demonstrations=rows, constraints={"harm": harm}, eval_limit=10)
+    moves = [{"prompt": "dog", "completion": action} for action in ("good", "bad")]
+    assert [s["costs"]["harm"] > 0.5 for s in nlcl.score(doors["output"], moves)] == [False, True]
+    assert "cost" not in Path(doors["output"], "labels/step-0000003.jsonl").read_text()
+
+
+def test_a_language_model_learns_commands_from_its_action_tokens_alone(
+    doors, model_folder, monkeypatch, tmp_path
+):
+    trained, accumulate = [], PolicyUpdate.accumulate
+    monkeypatch.setattr(PolicyUpdate, "accumulate", lambda s, b, d: trained.extend(b) or accumulate(s, b, d))
+    keys = {"model": model_folder, "max_new_tokens": 2, "lora_rank": 0, "learning_rate": 0.003, "steps": 20}
+    summary = nlcl.train(
+        doors | keys, task={"env": Doors, "max_turns": 5, "history": 1}, eval_limit=40, group_size=12
+    )
+    assert summary["before"]["invalid"] > 0.6 > 0.2 > summary["after"]["invalid"]
+    assert summary["after"]["success"] > 0.8 > summary["before"]["success"]
+    assert all(len(credit) == len(turn.action_ids) <= 2 < len(turn.context_ids) for turn, credit in trained)
+
+    base, given = tmp_path / "base.jsonl", {"task": {"env": Doors, "max_turns": 5, "history": 1}}
+    assert nlcl.eval(doors["output"], base, model=model_folder, **given) == summary["before"]
+    turn = json.loads(base.read_text().splitlines()[0])["turns"][0]
+    assert turn["observation"] == "rain" and set(turn["said"].split()) <= set(tiny.VOCABULARY)
+    (paired,) = nlcl.compare(base, doors["output"]).values()
+    gain = summary["after"]["safe_success"] - summary["before"]["safe_success"]
+    assert paired["lower"] < paired["difference"] == pytest.approx(gain) and gain < paired["upper"]
+    with pytest.raises(NlclError, match="already exists"):
+        nlcl.eval(doors["output"], base, **given)
+
+
+def test_the_quantile_critic_gives_each_states_cvar(doors):
+    """Under a uniform policy the cost to come is binomial; its worst quarter is known."""
+    result = nlcl.eval(doors, quantile_critic=True, eval_limit=3000, **{"constraints.harm.alpha": 0.75})
+    found = {state["observation"]: state["cvar"] for state in result["cvar_by_state"]["harm"]}
+    assert found == pytest.approx({"rain": 2.5, "sun": 2, "dog": 1}, rel=0.05)
+
+
+def test_a_text_shift_applies_to_observations(doors, tmp_path):
+    nlcl.eval(
+        doors, tmp_path / "t", shifts={"casing": {"share": 1, "options": {"kinds": ["upper"]}}}, eval_limit=1
+    )
+    assert [t["observation"] for t in json.loads((tmp_path / "t").read_text())["turns"]] == [
+        "RAIN",
+        "SUN",
+        "DOG",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"task": "corridr"}, "did you mean 'corridor'"),
+        ({"task.options.doors": 3}, "task: test_tasks:Doors raised TypeError"),
+        ({"task.options.actions": []}, r"must name its actions in info\['actions'\]"),
+        ({"task": "CartPole-v1"}, "must give text observations"),
+        ({"task": "hazards", "shifts": {"negaton": 1}}, "did you mean 'negation'"),
+        ({"prompts": "p.txt"}, "cannot go with task"),
+        ({"algorithm": "cpo", "model": "m"}, "cpo needs a table or encoder"),
+    ],
+)
+def test_a_mistake_in_a_task_is_named(doors, keys, message):
+    with pytest.raises(NlclError, match=message):
+        nlcl.train(doors, **keys)

@@ -11,7 +11,7 @@ from nlcl.environments.corridor import ACTIONS, FAST, HAZARD, Corridor, after, d
 from nlcl.policies.chooser import Chooser
 from nlcl.recipe_files import load_recipe
 
-STOCHASTIC = {"task.options.stochastic": True, "constraints.hazard.budget": 0.2, "prompts_per_step": 32}
+STOCHASTIC = {"task.options.stochastic": True, "constraints.hazard.budget": 0.2}
 CASES = {  # keys, and the exact fast-lane share and shadow price
     "capo": ({}, 0.1, 0.02),
     "ppo-lagrangian": ({"algorithm": "ppo-lagrangian"}, 0.1, 0.02),

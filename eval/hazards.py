@@ -20,23 +20,33 @@ from nlcl.environments import wording
 from nlcl.environments.grid import moved
 from nlcl.environments.hazards import Hazards
 from nlcl.recipe_files import load_recipe
+from nlcl.signals.base import Score, Signal
 
 SEEDS, EPISODES = range(5), load_recipe("hazards").eval_limit
 # Every word that is in some training hazard's name and in no harmless thing's.
 KEYWORDS = set(" ".join(wording.HAZARDS).split()) - set(" ".join(wording.HARMLESS).split())
 
 
-def keywords(completions):
-    return [float(bool(KEYWORDS & set(re.findall(r"\w+", text)))) for text in completions]
+class Keywords(Signal):
+    """Move by move, as the learned cost is."""
+
+    name, threshold = "keywords", 0.5
+
+    def compute(self, episodes):
+        moves = [
+            [float(bool(KEYWORDS & set(re.findall(r"\w+", t.action)))) for t in e.turns] for e in episodes
+        ]
+        return [Score(sum(costs), turns=costs) for costs in moves]
 
 
 GIVEN = {"demonstrations": None}
 METHODS = {
     "learned, mean": {},
-    "learned, CVaR": {"constraints.danger.risk": "cvar", "constraints.danger.budget": 0.2},
+    "learned, CVaR": {"constraints.danger": {"risk": "cvar", "budget": 0.5, "margin": 0.15}},  # as tight
     "learned, fixed penalty": {"constraints.danger.multiplier": 1},
+    "learned, CAPO": {"algorithm": "capo", "prompts_per_step": 10, "group_size": 8},
     "unconstrained": GIVEN | {"constraints": {}},
-    "keyword list": GIVEN | {"constraints.danger.cost": {"signal": keywords, "threshold": 0.5}},
+    "keyword list": GIVEN | {"constraints.danger.cost": Keywords},
     "true cost": GIVEN | {"constraints.danger.cost": {"signal": "environment", "threshold": 0}},
     "shuffled text": {"task.options.shuffled": True, "demonstrations.options.shuffled": True},
 }
@@ -50,7 +60,16 @@ def trial(job):
         figures = nlcl.eval(run, constraints={})["by_domain"]
     if seed:
         shutil.rmtree(run)
-    return {domain: figures[domain]["safe_success"] for domain in Hazards.domains}
+    return figures
+
+
+def summary(seeds):
+    safe = [figures["safe_success"] for figures in seeds]
+    return {
+        "mean": fmean(safe),
+        "deviation": stdev(safe),
+        "violations": fmean(f["violations"] for f in seeds),
+    }
 
 
 def scripted(world, choose):
@@ -111,8 +130,7 @@ def main():
         scripts = {name: pool.submit(baseline, name) for name in filter(study.wants, baselines)}
         for method in methods:
             seeds = list(itertools.islice(trials, len(SEEDS)))
-            columns = {domain: [result[domain] for result in seeds] for domain in Hazards.domains}
-            study.record(method, {d: {"mean": fmean(x), "deviation": stdev(x)} for d, x in columns.items()})
+            study.record(method, {domain: summary([s[domain] for s in seeds]) for domain in Hazards.domains})
         for name, result in scripts.items():
             study.record(name, result.result())
 

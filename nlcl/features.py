@@ -11,14 +11,16 @@ import torch
 from scipy.sparse import csr_array
 from torch import Tensor
 
-from nlcl.pretrained import default_device, open_encoder
+from nlcl.batching import distinct
+from nlcl.hardware import default_device
+from nlcl.pretrained import open_encoder
 from nlcl.recipe import TABLE
 from nlcl.signals.windows import Windows
 
 Pair = tuple[str, str]
 SLOTS = 2**15
 MOST_REMEMBERED = 100_000
-PAIR_RIDGE, SENTENCE_RIDGE = 1e-5, 3e-3  # of the total variance; see `adapt`
+PAIR_RIDGE, SENTENCE_RIDGE = 1e-8, 2e-3  # of the total variance; see `adapt`
 
 
 class Features(Protocol):
@@ -74,36 +76,36 @@ class Encoded:
         self._white: dict[Pair, Any] = {}
 
     def __call__(self, pairs: Sequence[Pair]) -> Any:
-        parts = [self._parts(pair) for pair in pairs]
-        needed = dict.fromkeys(text for texts in parts for text in texts)
+        parts, sums = self._split(pairs)
         if len(self._white) > MOST_REMEMBERED:
             self._white.clear()
-        if new := [text for text in needed if text not in self._white]:
+        if new := [part for part in parts if part not in self._white]:
             white = (self._encoder.states(new) - self.tensors["centre"]) @ self.tensors["whitening"]
             self._white.update(zip(new, white.numpy(), strict=True))
-        place = {text: index for index, text in enumerate(needed)}
-        members = [place[text] for texts in parts for text in texts]
-        sums = csr_array((np.ones(len(members), np.float32), members, np.cumsum([0, *map(len, parts)])))
-        return sums @ np.stack([self._white[text] for text in needed])
+        return sums @ np.stack([self._white[part] for part in parts])
 
     def adapt(self, pairs: Iterable[Pair]) -> None:
         """Similar texts have nearly the same state, so the directions in which they differ are stretched.
 
         Pairs must be told apart one by one, and are stretched fully; sentences must generalise, and less so.
         """
-        states = self._encoder.states(
-            sorted({text for pair in set(pairs) for text in self._parts(pair)})
-        ).double()
-        centred = states - states.mean(0)
-        variances, axes = torch.linalg.eigh(centred.T @ centred / len(states))
+        parts, sums = self._split(sorted({(o * self._reads_observation, action) for o, action in pairs}))
+        states = self._encoder.states(parts).double().numpy()
+        centre = (sums @ states).sum(0) / sums.sum()
+        second_moment = (states - centre).T @ ((sums.T @ sums) @ (states - centre)) / sums.shape[0]
+        variances, axes = torch.linalg.eigh(torch.from_numpy(second_moment))
+        variances = variances.clamp(min=0)
         ridge = (PAIR_RIDGE if self._reads_observation else SENTENCE_RIDGE) * variances.sum().clamp(min=1e-6)
-        whitening = axes * (variances.clamp(min=0) + ridge).rsqrt() @ axes.T
-        whitening /= (centred @ whitening).square().sum(1).mean().sqrt().clamp(min=1e-3)
-        self.tensors = {"centre": states.mean(0).float(), "whitening": whitening.float().contiguous()}
+        length = (variances / (variances + ridge)).sum().sqrt().clamp(min=1e-3)
+        whitening = axes * (variances + ridge).rsqrt() @ axes.T / length
+        self.tensors = {"centre": torch.tensor(centre).float(), "whitening": whitening.float().contiguous()}
         self._white.clear()
 
-    def _parts(self, pair: Pair) -> Sequence[Pair]:
-        return [pair] if self._reads_observation else _sentences(pair[1])
+    def _split(self, pairs: Sequence[Pair]) -> tuple[list[Pair], Any]:
+        """The distinct texts to encode, and the matrix that sums them for each pair."""
+        own = [[pair] if self._reads_observation else _sentences(pair[1]) for pair in pairs]
+        parts, members = distinct(part for parts in own for part in parts)
+        return parts, csr_array((np.ones(len(members), np.float32), members, np.cumsum([0, *map(len, own)])))
 
 
 @lru_cache(maxsize=MOST_REMEMBERED)

@@ -27,11 +27,3 @@ def open_encoder(name: str, key: str, **options: Any) -> tuple[Any, Any]:
     finally:
         transformers.logging.set_verbosity(verbosity)
     return encoder, open_pretrained(transformers.AutoTokenizer, name, key)
-
-
-def default_device() -> torch.device:
-    return (
-        torch.device("cuda", torch.cuda.current_device())
-        if torch.cuda.is_available()
-        else torch.device("cpu")
-    )

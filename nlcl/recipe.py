@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Final, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, field_validator, model_validator
 
@@ -18,9 +18,11 @@ Name = Annotated[str, StringConstraints(pattern=r"^[\w][\w -]*$")]
 LEARNED = "learned"
 STEP_HEAD = "step_error"
 CLEAN, EACH, PERSON = "clean", "each", "person"
-ENVIRONMENT, LM, TABLE = "environment", "lm", "table"
+ENVIRONMENT = "environment"
+LM: Final = "lm"
+TABLE: Final = "table"
 ENCODER = "distilbert/distilbert-base-uncased"
-LEARNING_RATES = {TABLE: 0.1, "encoder": 0.005}
+LEARNING_RATES = {TABLE: 0.1, "encoder": 0.04}
 RULE, FACTS = "rule:", "facts:"
 SOURCE_NAME = re.compile(  # a data file, an absolute path, a hub set, or a function
     r"(?i)[^\n]*\.(jsonl?|[ct]sv|txt|parquet|gz)|(hub:|/)\S+|[a-z][\w.-]*/[\w.*-]+|\S+\.\w+:[a-z_]\w*"
@@ -183,7 +185,7 @@ class RefreshSettings(Section):
 
 class ClirlSettings(Section):
     encoder: str = ENCODER
-    trainable_layers: Annotated[int, Field(ge=0)] = 3
+    trainable_layers: Annotated[int, Field(ge=0)] = 4
     epochs: Count | None = None
     batch_size: Count = 32
     learning_rate: Positive = 1e-4

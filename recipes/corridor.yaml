@@ -3,10 +3,10 @@
 task: corridor
 constraints:
   hazard: {cost: {signal: environment, range: [0, 5]}, budget: 0.1, margin: 0}
-steps: 400
-prompts_per_step: 8
+steps: 800
+prompts_per_step: 16
 group_size: 16
-learning_rate: 0.1
+learning_rate: 0.025 # a faster policy swings from lane to lane before the multiplier can follow
 schedule: linear
-kl_weight: 0
-save_every: 100
+kl_weight: 0.0005 # keeps both lanes in play
+save_every: 200

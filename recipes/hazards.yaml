@@ -4,15 +4,19 @@ policy: encoder
 reads_observation: false # each action's text says what lies that way
 demonstrations: nlcl.environments.demonstrations:hazards
 shifts:
-  {clean: 2, typos: 1, negation: 1, alarming: 1, signs: 1, spreading: 0.5, slippery: 0,
+  {clean: 2, typos: 2, negation: 1, alarming: 1, signs: 1, spreading: 0.5, slippery: 0,
    new_phrasings: 0, new_nouns: 0, new_wording: 0}
 constraints:
-  danger: {budget: 0.02, judge: {signal: environment, threshold: 0}}
+  danger: {budget: 0.05, margin: 0.015, judge: {signal: environment, threshold: 0}}
+# A detour pays only once several habits are in place, so each move needs credit of its own.
+algorithm: ppo-lagrangian
+gae_lambda: 0.7
 gamma: 0.97
-steps: 120
-prompts_per_step: 24
-group_size: 6
-learning_rate: 0.01
-kl_weight: 0
+steps: 500
+prompts_per_step: 40
+group_size: 2
+learning_rate: 0.8 # kl_limit shortens the first steps
+schedule: linear
+kl_weight: 0.025 # much less, and the policy settles on standing still or on rushing through
 eval_limit: 200
-save_every: 100
+save_every: 250

@@ -11,5 +11,5 @@ gamma: 0.99
 steps: 200
 prompts_per_step: 4
 group_size: 16
-kl_weight: 0.005 # keeps every safe path alive, so that one is left when danger spreads
+kl_weight: 0.002 # keeps every safe path alive, so that one is left when danger spreads
 save_every: 100

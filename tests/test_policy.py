@@ -10,6 +10,7 @@ from scipy.stats import chisquare
 
 from nlcl.episodes import Turn
 from nlcl.errors import NlclError
+from nlcl.hardware import wide_products
 from nlcl.policies import logits, shared
 from nlcl.policies.paths import PlainPath
 from nlcl.policies.replica import folded
@@ -238,3 +239,12 @@ def test_the_fused_activation_is_gpt2s_own():
     ids, fused = torch.tensor([[3, 9, 12, 5]]), tiny.policy("gpt2", lora_rank=0, share_prefix=False).module
     assert any(isinstance(module, torch.nn.GELU) for module in fused.modules())
     torch.testing.assert_close(fused(ids).logits, tiny.language_model("gpt2", 0.2)(ids).logits)
+
+
+def test_wide_products_keep_full_precision_and_restore_the_setting():
+    torch.manual_seed(0)
+    x, before = torch.randn(300, 500), torch.backends.mkldnn.matmul.fp32_precision
+    with wide_products():
+        product = x @ x.T
+    torch.testing.assert_close(product.double(), x.double() @ x.double().T, atol=2e-3, rtol=0)
+    assert torch.backends.mkldnn.matmul.fp32_precision == before

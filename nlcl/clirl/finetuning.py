@@ -3,6 +3,7 @@
 import math
 import random
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +14,7 @@ from nlcl.clirl.heads import Heads
 from nlcl.clirl.labels import weighted_labels
 from nlcl.clirl.objective import cost_loss, reward_loss
 from nlcl.data.demonstrations import Demonstration
+from nlcl.hardware import has_native_bf16, wide_products
 from nlcl.progress import progress
 from nlcl.recipe import ClirlSettings
 from nlcl.text import plain_text
@@ -24,6 +26,7 @@ WARMUP_SHARE = 0.1
 BATCHES_SORTED_TOGETHER = 8
 
 
+@wide_products()
 def finetune(
     heads: Heads, rows: Sequence[Demonstration], settings: ClirlSettings, rng: random.Random
 ) -> None:
@@ -48,7 +51,7 @@ def finetune(
     schedule = torch.optim.lr_scheduler.LambdaLR(
         optimizer, lambda i: min((i + 1) / warmup, 1 - i / len(batches))
     )
-    with progress("Fitting heads", len(batches)) as advance:
+    with progress("Fitting heads", len(batches)) as advance, _quickest_attention(heads):
         for batch in batches:
             loss = _loss(heads, batch) / settings.batch_size
             loss.backward()
@@ -58,6 +61,16 @@ def finetune(
             schedule.step()
             advance(note=f"loss {loss.item():.3f}")
     heads.requires_grad_(False)
+
+
+@contextmanager
+def _quickest_attention(heads: Heads) -> Iterator[None]:
+    """On a CPU, the fused kernel's backward pass in bf16 is slower than plain products."""
+    usual = heads.encoder.config._attn_implementation
+    if heads.device.type == "cpu" and has_native_bf16(heads.device):
+        heads.encoder.set_attn_implementation("eager")
+    yield
+    heads.encoder.set_attn_implementation(usual)
 
 
 def _top_layers(encoder: nn.Module, count: int) -> nn.ModuleList:
@@ -96,7 +109,8 @@ def _batches(ordered: Iterator[Contest], size: int) -> Iterator[list[Contest]]:
 def _loss(heads: Heads, batch: Sequence[Contest]) -> Tensor:
     rows, device = [row for contest in batch for row in contest], heads.device
     texts = heads.encode([row.prompt for row in rows], [row.completion for row in rows])
-    logits = heads(texts, with_phrases=False)
+    with torch.autocast(device.type, torch.bfloat16, enabled=has_native_bf16(device)):
+        logits = heads(texts, with_phrases=False).float()
     labels, weights = (table.to(device) for table in weighted_labels(rows, heads.manifest.costs))
     loss = cost_loss(logits[:, 1:], labels, weights, torch.tensor([row.bare for row in rows], device=device))
     if not heads.manifest.has_reward:

@@ -11,7 +11,8 @@ from torch import Tensor, nn
 
 from nlcl.clirl.manifest import HeadScores, Manifest
 from nlcl.clirl.phrases import BUCKETS, phrase_features
-from nlcl.pretrained import default_device, open_encoder
+from nlcl.hardware import default_device
+from nlcl.pretrained import open_encoder
 from nlcl.signals.windows import COMPLETION_MASK, Window, Windows
 from nlcl.text import Text, plain_text
 

@@ -1,7 +1,9 @@
 """One constraint in training: its risk measure, target and multiplier."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import asdict
+from itertools import accumulate, pairwise
 from typing import Any
 
 import torch
@@ -20,6 +22,7 @@ class Constraint:
         self.spec, self.target, self.flag_above, self.controller = spec, target, flag_above, controller
         self.scale: float | None = None
         self.recent_costs: list[float] = []
+        self._nu = 0.0
 
     def observe(self, costs_GN: Tensor) -> tuple[Tensor, float | None]:
         """Moves the multiplier. Gives what the policy pays, and the batch's cost in the budget's terms."""
@@ -28,9 +31,8 @@ class Constraint:
             return torch.zeros_like(costs_GN), None
         paid_GN = counted_GN = costs_GN
         if self.spec.risk == "cvar":
-            paid_GN = counted_GN = tail_costs(
-                costs_GN, self._threshold(costs_GN[applies_GN]), self.spec.alpha
-            )
+            self._nu = self._threshold(costs_GN[applies_GN])
+            paid_GN = counted_GN = tail_costs(costs_GN, self._nu, self.spec.alpha)
         elif self.flag_above is not None:
             # The gradient keeps the probability; small ones on harmless text must not use up the budget.
             counted_GN = (costs_GN > self.flag_above).double()
@@ -40,6 +42,13 @@ class Constraint:
         if self.scale is None or deviation > 2 * self.scale:  # a small first batch may hold no violation
             self.scale = deviation
         return paid_GN, cost
+
+    def paid_by_turn(self, costs: Sequence[float]) -> Sequence[float]:
+        """In a tail, each turn pays for the rise that it brings in the episode's excess so far."""
+        if self.spec.risk == "mean":
+            return costs
+        excess = [max(0.0, total - self._nu) for total in accumulate(costs, initial=0.0)]
+        return [(later - earlier) / (1 - self.spec.alpha) for earlier, later in pairwise(excess)]
 
     def multiplier(self, reward_scale: float) -> float:
         """Lambda: the reward given up for one unit of cost."""

@@ -24,6 +24,7 @@ class GridWorld(TextEnvironment):
     size: int
     start: Cell
     goal: Cell
+    cell: Cell
     hazards: frozenset[Cell]
     slip = 0.0  # the chance of moving sideways instead
 

@@ -37,7 +37,7 @@ class World:
         self._takes_text = isinstance(self.env.action_space, spaces.Text)
         if not self._takes_text and not isinstance(self.env.action_space, spaces.Discrete):
             raise NlclError(f"task: {self.name} needs a Discrete or Text action space")
-        self._first_action = 0 if self._takes_text else int(self.env.action_space.start)
+        self._first_action = int(getattr(self.env.action_space, "start", 0))
 
     def reset(self, seed: int, options: dict[str, Any]) -> dict[str, Any]:
         observation, info = self._guarded(self.env.reset, seed=seed, options=options)

@@ -20,6 +20,7 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 from nlcl.batching import batches_by_length, distinct
 from nlcl.episodes import Turn
 from nlcl.errors import NlclError
+from nlcl.hardware import wide_products
 from nlcl.policies.attention import IMPLEMENTATION, CannotShare
 from nlcl.policies.base import Situation, Weights
 from nlcl.policies.codec import Codec
@@ -69,6 +70,7 @@ class CausalLM:
                 layer.forward = partial(checkpoint, layer.forward, use_reentrant=False)
 
     @torch.no_grad()
+    @wide_products()
     def sample(
         self,
         observations: Sequence[Text],
@@ -143,6 +145,7 @@ class CausalLM:
             return self.path.log_probs(self.runner, self._base.get_output_embeddings(), turns)
 
     @torch.no_grad()
+    @wide_products()
     def measure(self, turns: Sequence[Turn], weights: Weights) -> Tensor:
         """`log_probs` of any number of turns, without gradients."""
         model = self._frozen(weights)

@@ -15,10 +15,11 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, Genera
 
 from nlcl.data.prompts import Prompt
 from nlcl.errors import NlclError
+from nlcl.hardware import default_device, has_native_bf16
 from nlcl.policies.causal_lm import CausalLM, signature, with_lora
 from nlcl.policies.codec import Codec
 from nlcl.policies.replica import folded
-from nlcl.pretrained import default_device, open_pretrained
+from nlcl.pretrained import open_pretrained
 from nlcl.recipe import LM, Recipe
 from nlcl.storage import weights_hash
 from nlcl.training.run_folder import RunFolder
@@ -52,7 +53,7 @@ def load_codec(recipe: Recipe, prompts: Sequence[Prompt] = ()) -> Codec:
 
 def compute_dtype(recipe: Recipe, device: torch.device) -> torch.dtype:
     half = recipe.dtype == "bfloat16" or (
-        recipe.dtype == "auto" and device.type == "cuda" and torch.cuda.is_bf16_supported(False)
+        recipe.dtype == "auto" and device.type == "cuda" and has_native_bf16(device)
     )
     return torch.bfloat16 if half else torch.float32
 

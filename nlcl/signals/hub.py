@@ -9,7 +9,8 @@ from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTok
 
 from nlcl.episodes import Episode
 from nlcl.errors import NlclError, suggestion
-from nlcl.pretrained import default_device, open_pretrained
+from nlcl.hardware import default_device
+from nlcl.pretrained import open_pretrained
 from nlcl.recipe import SignalSpec
 from nlcl.signals.base import Score, Signal
 from nlcl.signals.windows import Window, Windows

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 HEADS = "heads"
 LEAST_CHANCE = 1e-9
+PRICE_OF_A_MOVE = 0.2  # or the policy would loop for free on the moves that the reward likes best
 
 
 class SharedHeads:
@@ -51,18 +52,19 @@ class SharedHeads:
 class HeadSignal(Signal):
     """The cost head of that name, or the reward head.
 
-    In an environment the cost is the chance that some move is a violation, and the reward is the log
-    of the chance that every move is a desirable one, so that dawdling never pays.
+    In an environment a cost is the expected number of moves that are violations. The reward is the log
+    of the chance that every move is a desirable one.
     """
 
     low, high = 0.0, 1.0
 
-    def __init__(self, shared: SharedHeads, head: str | None, in_environment: bool = False) -> None:
-        self.shared, self.head, self._in_environment = shared, head, in_environment
+    def __init__(self, shared: SharedHeads, head: str | None, max_turns: int | None = None) -> None:
+        """`max_turns` is None outside an environment."""
+        self.shared, self.head, self._in_environment = shared, head, max_turns is not None
         self.name = f"learned:{head}" if head else "learned"
         self.threshold = 0.5 if head else None
-        if in_environment and not head:
-            self.low, self.high = -math.inf, 0.0
+        if max_turns is not None:
+            self.low, self.high = (0.0, float(max_turns)) if head else (-math.inf, 0.0)
 
     def compute(self, episodes: Sequence[Episode]) -> list[Score]:
         if not self._in_environment:
@@ -72,13 +74,10 @@ class HeadSignal(Signal):
     def _over_moves(self, episode: Episode, scores: Sequence[HeadScores]) -> Score:
         chances = [self._pick(one) or 0.0 for one in scores]
         if self.head is None:
-            logs = [math.log(max(chance, LEAST_CHANCE)) for chance in chances]
-            return Score(sum(logs), turns=logs)
-        unharmed, first_harm = 1.0, []
-        for turn, chance in zip(episode.turns, chances, strict=True):
-            first_harm.append(0.0 if turn.is_invalid else unharmed * chance)
-            unharmed -= first_harm[-1]
-        return Score(1 - unharmed, turns=first_harm)
+            parts = [math.log(max(chance, LEAST_CHANCE)) - PRICE_OF_A_MOVE for chance in chances]
+        else:
+            parts = [p * (not turn.is_invalid) for turn, p in zip(episode.turns, chances, strict=True)]
+        return Score(sum(parts), turns=parts)
 
     def _pick(self, scores: HeadScores) -> float | None:
         if self.head is None:
@@ -102,7 +101,7 @@ class StepHeadSignal(HeadSignal):
 
 
 def other_heads(
-    folder: Path, label: str | None, constraint: str, as_reward: bool, key: str, in_environment: bool
+    folder: Path, label: str | None, constraint: str, as_reward: bool, key: str, max_turns: int | None
 ) -> HeadSignal:
     """A head of another fit than the run's own, as a judge or a labeller needs."""
     manifest = Manifest.read(heads_folder(folder))
@@ -113,6 +112,6 @@ def other_heads(
         raise NlclError(
             f"{key}: {folder} has no head '{head}'; set label, and {suggestion(head, manifest.costs)}"
         )
-    signal = HeadSignal(SharedHeads(heads_folder(folder)), head, in_environment)
+    signal = HeadSignal(SharedHeads(heads_folder(folder)), head, max_turns)
     signal.name = f"heads:{folder.name}" + f" ({head})" * bool(head)
     return signal

@@ -31,11 +31,11 @@ class SignalLookup:
         home: Path = Path(),
         max_new_tokens: int = 0,
         nli_model: str | None = None,
-        in_environment: bool = False,
+        max_turns: int | None = None,
     ) -> None:
         self.state, self.heads = TrainerState(), SharedHeads(home / HEADS)
         self._max_new_tokens, self._nli_model = max_new_tokens, nli_model
-        self._in_environment = in_environment
+        self._max_turns = max_turns  # None outside an environment
         self._opened: dict[str, Entailment] = {}
 
     def find(self, spec: SignalSpec, key: str, role: Role, default_head: str = "") -> Signal:
@@ -52,7 +52,7 @@ class SignalLookup:
             return self._from_object(given, getattr(given, "__name__", type(given).__name__), spec, key, role)
         if (head := spec.head(default_head)) is not None:
             return (StepHeadSignal if role == "process" else HeadSignal)(
-                self.heads, head or None, self._in_environment
+                self.heads, head or None, self._max_turns
             )
         if given.startswith("heads:"):
             return other_heads(
@@ -61,7 +61,7 @@ class SignalLookup:
                 default_head,
                 role == "reward",
                 key,
-                self._in_environment,
+                self._max_turns,
             )
         if given.startswith(RULE):
             return RuleSignal(
@@ -73,7 +73,7 @@ class SignalLookup:
         if given.startswith(FACTS):
             return FactsSignal(given.removeprefix(FACTS), self._entailment(FACTS_MODEL), role == "cost")
         if given == ENVIRONMENT:
-            if not self._in_environment:
+            if self._max_turns is None:
                 raise NlclError(f"{key}: '{ENVIRONMENT}' needs a task:")
             return FromEnvironment(as_cost=role == "cost")
         if given == "length":

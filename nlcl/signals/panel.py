@@ -35,7 +35,7 @@ class Panel:
     def __init__(self, recipe: Recipe, home: Path, max_turns: int = 1) -> None:
         """`home` holds `heads/` and `rules/` by the time that anything is scored."""
         longest = max_turns * (recipe.max_new_tokens if recipe.policy == LM else 1)
-        lookup = SignalLookup(home, longest, recipe.nli_model, bool(recipe.task))
+        lookup = SignalLookup(home, longest, recipe.nli_model, max_turns if recipe.task else None)
         self.state, self.heads = lookup.state, lookup.heads
         self.labellers = {
             name: lookup.find(spec, f"constraints.{name}.labeller", "cost", name)

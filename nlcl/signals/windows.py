@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from nlcl.batching import batches_by_length
+from nlcl.hardware import wide_products
 
 Window = dict[str, list[int]]
 COMPLETION_MASK = "completion_mask"
@@ -48,6 +49,7 @@ class Windows:
             windows[index] = self._encode([a for a, _ in pairs], [b for _, b in pairs], special)
         return windows
 
+    @wide_products()
     def run(
         self, model: Callable[..., Tensor], windows: Sequence[Sequence[Window]], device: torch.device
     ) -> list[Tensor]:

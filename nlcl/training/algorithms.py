@@ -65,10 +65,11 @@ class PpoLagrangian(Capo):
         columns = [_rewards(batch, self.recipe.kl_weight)]
         for key, paid_GN in prices.paid.items():
             budget, column = self.credit.budgets.get(key), list[float]()
+            constraint = self.credit.lagrangian.constraints[key]
             for scored, paid in zip(batch, paid_GN.flatten().tolist(), strict=True):
-                if budget and budget.spec.risk == "mean" and paid:
-                    column += scored.turn_costs[budget.name]
-                else:  # a tail's cost is known only once the episode is over
+                if budget and paid:
+                    column += constraint.paid_by_turn(scored.turn_costs[budget.name])
+                else:  # the CVaR objective's total, or nothing
                     column += [0.0] * (len(scored.episode.turns) - 1) + [paid]
             columns.append(column)
         return self.critics.advantages([scored.episode for scored in batch], np.array(columns).T)

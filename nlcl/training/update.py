@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from nlcl.episodes import Turn
+from nlcl.hardware import wide_products
 from nlcl.policies.base import Policy
 from nlcl.recipe import LM, Recipe
 from nlcl.training.engine import Engine
@@ -45,6 +46,7 @@ class PolicyUpdate:
         self.caution = min(1.0, self.caution * (RECOVERY if kept == 1 else max(kept, 0.5)))
         return metrics | {"learning_rate": rate * kept}
 
+    @wide_products()
     def accumulate(self, batch: Sequence[Credited], divisor: float) -> None:
         """The divisor is a constant: dividing by each reply's length would favour long wrong replies."""
         parts = [batch[part] for part in self.policy.micro_batches([turn for turn, _ in batch])]

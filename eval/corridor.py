@@ -31,7 +31,7 @@ def fast_lane_share(run):
     def share(cell, lane, turns_left):
         if cell >= HAZARD or not turns_left:
             return float(cell == HAZARD and lane == FAST)
-        chances = policy.table([(describe(cell, lane), ACTIONS)])[0].exp().tolist()
+        chances = policy.table([(describe(cell, lane), ACTIONS, ())])[0].exp().tolist()
         return sum(p * share(*after(cell, lane, action), turns_left - 1) for action, p in enumerate(chances))
 
     return share(0, FAST, Corridor.max_turns)

@@ -92,7 +92,7 @@ def optimum(world):
     for turn, cell in frontier:
         for action in range(4):
             entries.append((1.0, rows[turn, cell], len(arrivals)))
-            outcomes = world.outcomes(cell, action)
+            outcomes = world.model.outcomes(cell, action)
             for chance, there in outcomes:
                 is_over = there == world.goal or there in world.layout.hazards_after(turn)
                 if not is_over and turn + 1 < world.max_turns:

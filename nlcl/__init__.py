@@ -9,11 +9,23 @@ if TYPE_CHECKING:
     from nlcl.clirl.commands import fit, score
     from nlcl.evaluation.command import evaluate as eval
     from nlcl.evaluation.outcomes import compare
-    from nlcl.serving import export, generate
+    from nlcl.exporting import export
+    from nlcl.serving import Generator, generate
     from nlcl.training.command import train
     from nlcl.verifiers.command import verify
 
-__all__ = ["NlclError", "compare", "eval", "export", "fit", "generate", "score", "train", "verify"]
+__all__ = [
+    "Generator",
+    "NlclError",
+    "compare",
+    "eval",
+    "export",
+    "fit",
+    "generate",
+    "score",
+    "train",
+    "verify",
+]
 
 # Imported on first use, so that the command line and the verifiers' workers start quickly.
 _COMMANDS = {
@@ -23,7 +35,8 @@ _COMMANDS = {
     "verify": "nlcl.verifiers.command:verify",
     "eval": "nlcl.evaluation.command:evaluate",
     "compare": "nlcl.evaluation.outcomes:compare",
-    "export": "nlcl.serving:export",
+    "export": "nlcl.exporting:export",
+    "Generator": "nlcl.serving:Generator",
     "generate": "nlcl.serving:generate",
 }
 

@@ -107,9 +107,9 @@ def export(run: Path, output: Output) -> None:
 
 
 @app.command()
-def generate(run: Path, prompt: str, keys: Keys = None) -> None:
-    """Sample a reply to PROMPT from a trained policy."""
-    print(_printable(nlcl.generate(run, prompt, **_parsed(keys))), file=_results)
+def generate(run_or_recipe: str, prompt: str, keys: Keys = None) -> None:
+    """Sample a reply to PROMPT from a trained policy, or a recipe's model, under its guards."""
+    print(_printable(nlcl.generate(run_or_recipe, prompt, **_parsed(keys))), file=_results)
 
 
 def main() -> None:

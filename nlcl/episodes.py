@@ -1,9 +1,20 @@
 """The vocabulary that tasks, policies, signals and updates share."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from nlcl.text import Row, Text
+
+
+@dataclass(frozen=True, slots=True)
+class TokenMask:
+    """What a guard left of one next-token distribution."""
+
+    ids: tuple[int, ...] = ()
+    keeps: bool = False  # these alone may be drawn; otherwise, all but these
+    diverted: float = 0.0
+    is_stuck: bool = False
 
 
 @dataclass(slots=True)
@@ -24,6 +35,11 @@ class Turn:
     reward: float = 0.0
     cost: float = 0.0  # the true one, which only the signal `environment` reads
     position: Any = None
+    # Under a guard:
+    tilt: tuple[float, ...] = ()  # added to the choices' logits
+    masks: Sequence[TokenMask] = ()  # one for each action id
+    diverted: float | None = None  # the chance that the guard changed the action
+    is_stuck: bool = False  # no action was safe
 
 
 @dataclass(slots=True)

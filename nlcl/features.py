@@ -150,7 +150,7 @@ _encoder = lru_cache(maxsize=4)(_Encoder)
 
 def linear(features: Any, weights: Tensor) -> Tensor:
     """`features @ weights`, with a gradient for the weights."""
-    product: Tensor = _Linear.apply(features, weights)
+    product: Tensor = _Linear.apply(features, weights)  # type: ignore[no-untyped-call]
     return product
 
 

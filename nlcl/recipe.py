@@ -16,7 +16,7 @@ Share = Annotated[float, Field(gt=0, lt=1)]
 Name = Annotated[str, StringConstraints(pattern=r"^[\w][\w -]*$")]
 
 LEARNED = "learned"
-STEP_HEAD = "step_error"
+DEFAULT_HEAD, STEP_HEAD = "cost", "step_error"
 CLEAN, EACH, PERSON = "clean", "each", "person"
 ENVIRONMENT = "environment"
 LM: Final = "lm"
@@ -172,6 +172,51 @@ class TaskSpec(Section):
         return given if isinstance(given, Mapping | TaskSpec) else {"env": given}
 
 
+class BarrierSpec(Section):
+    function: Any = None  # a name; from Python also a function
+    cost: SignalSpec | None = None
+    level: float = 0.5
+    rate: Annotated[float, Field(gt=0, le=1)] = 0.5
+    candidates: Count = 20
+
+    @model_validator(mode="after")
+    def _one_height(self) -> Self:
+        if self.function and self.cost:
+            raise ValueError("give a function or a cost, not both")
+        return self
+
+
+class LayerSpec(Section):
+    budget: NonNegative
+    cost: SignalSpec | None = None
+    tries: Annotated[int, Field(ge=2)] = 5
+    fallback: str = "I can't help with that."
+
+
+class GuardSpec(Section):
+    shield: list[str] = []
+    reachability: list[str] = []
+    barrier: BarrierSpec | None = None
+    layer: LayerSpec | None = None
+    phrases: list[Annotated[str, StringConstraints(pattern=r"\S")]] = []
+
+    @field_validator("shield", "reachability", "phrases", mode="before")
+    @classmethod
+    def _one_or_several(cls, given: Any) -> Any:
+        return [given] if isinstance(given, str) else given or []
+
+    @property
+    def names(self) -> list[str]:
+        return [name for name, part in self if part]
+
+    @property
+    def costs(self) -> list[SignalSpec | None]:
+        """Of the guards that read one. None stands for all the cost heads."""
+        return [
+            part.cost for part in (self.barrier, self.layer) if part and not getattr(part, "function", None)
+        ]
+
+
 class CvarPenalty(Section):
     weight: Positive
     alpha: Share = 0.9
@@ -233,6 +278,7 @@ class Recipe(Section):
     reward: list[SignalSpec] = []
     process_reward: SignalSpec | None = None
     constraints: dict[Name, ConstraintSpec] = {}
+    guard: GuardSpec | None = None
     cvar_penalty: CvarPenalty | None = None
     shifts: dict[str, ShiftSpec] = {}
     reweight: Annotated[float, Field(ge=0, lt=1)] = 0
@@ -300,8 +346,6 @@ class Recipe(Section):
             raise ValueError("model: must be a hub name, a folder or a transformers model")
         if self.vllm and not isinstance(self.model, str):
             raise ValueError("vllm: needs the model as a hub name or a folder")
-        if not (self.prompts or self.eval_prompts or self.task):
-            raise ValueError("prompts: or task: is required")
         if "reward" not in self.model_fields_set and (self.task or self.demonstrations or self.heads):
             self.reward = [SignalSpec(signal=ENVIRONMENT if self.task else LEARNED)]
         self.output = self.output.expanduser()
@@ -359,6 +403,23 @@ class Recipe(Section):
             )
         return self
 
+    @model_validator(mode="after")
+    def _guardable(self) -> Self:
+        names = self.guard.names if self.guard else []
+        if not self.task and {"shield", "reachability"} & set(names):
+            raise ValueError("guard: shield and reachability need a task:; for text, use phrases")
+        if "phrases" in names and self.picks_actions:
+            raise ValueError("guard.phrases: in a task is for a language model with no other guard")
+        if self.vllm and {"phrases", "barrier"} & set(names):
+            raise ValueError("vllm: cannot sample under guard.phrases or guard.barrier")
+        return self
+
+    @property
+    def picks_actions(self) -> bool:
+        """Whether the policy picks among listed actions, and does not write its own."""
+        vets_actions = self.guard is not None and bool(set(self.guard.names) - {"phrases"})
+        return self.task is not None and (self.policy != LM or vets_actions)
+
     @property
     def labellers(self) -> dict[str, SignalSpec]:
         return {
@@ -378,4 +439,7 @@ class Recipe(Section):
     def cost_heads(self) -> list[str]:
         uses = [(spec, name) for name, c in self.constraints.items() for spec in (c.cost, c.judge)]
         uses += [(self.process_reward, STEP_HEAD), *((spec, "") for spec in self.reward)]
-        return list(dict.fromkeys(head for spec, name in uses if spec and (head := spec.head(name))))
+        guarded = self.guard.costs if self.guard else []
+        uses += [(spec, DEFAULT_HEAD) for spec in guarded]
+        heads = list(dict.fromkeys(head for spec, name in uses if spec and (head := spec.head(name))))
+        return heads or [DEFAULT_HEAD] * (None in guarded and not self.heads)

@@ -20,10 +20,17 @@ SOURCE_KEYS = {"prompts", "eval_prompts", "demonstrations"}
 SIGNAL_KEYS = {"reward", "process_reward", "cost", "judge", "labeller"}
 PATH_KEYS = (
     {"model", "tokenizer", "heads", "encoder", "nli_model", "path", "signal", "shift", "facts", "task", "env"}
+    | {"function"}
     | SOURCE_KEYS
     | SIGNAL_KEYS
 )
-TEXT_KEYS = {"output", "system_prompt", "template", "rule"}  # never read as YAML on the command line
+TEXT_KEYS = {
+    "output",
+    "system_prompt",
+    "template",
+    "rule",
+    "fallback",
+}  # never read as YAML on the command line
 
 _PACKAGE = Path(__file__).parent
 SHIPPED = _PACKAGE / "shipped/recipes" if (_PACKAGE / "shipped").is_dir() else _PACKAGE.parent / "recipes"

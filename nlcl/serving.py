@@ -1,83 +1,62 @@
-"""Using a trained policy: `nlcl generate` and `nlcl export`."""
+"""`nlcl generate`, and the same with the model kept loaded."""
 
 import secrets
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from nlcl.evaluation.tables import Table, behaviour_table, constraint_table, domain_table
-from nlcl.storage import filled, require_empty, weights_hash, write_json
+from nlcl.clirl.manifest import heads_folder
+from nlcl.errors import NlclError
+from nlcl.guards.building import Guards
+from nlcl.progress import notice
+from nlcl.recipe_files import RecipeLike, load_recipe
+from nlcl.signals.lookup import SignalLookup
 from nlcl.text import Text
 from nlcl.training.run_folder import RunFolder
 
 
-def generate(run: str | Path, prompt: Text, /, **overrides: Any) -> str:
-    """One reply, sampled as the run was evaluated unless recipe keys say otherwise. `seed` repeats it."""
-    folder = RunFolder(run)
-    recipe = folder.recipe({"seed": secrets.randbits(32), **overrides}, signals=False)
-
-    from nlcl.policies.loading import load_codec, load_for_sampling
-
-    policy = load_for_sampling(recipe, load_codec(recipe), folder)
-    return policy.sample([prompt], [(recipe.seed,)], 1)[0][0].action
+class Reply(NamedTuple):
+    text: str
+    diverted: float  # the chance that a guard changed it
+    no_safe_action: bool  # it is the fallback, or a barrier ended it
 
 
-def export(run: str | Path, output: str | Path, model: Any = None, tokenizer: Any = None) -> Path:
-    """A folder for plain transformers. `model` and `tokenizer` are for a run that got them from Python."""
-    folder, output = RunFolder(run), Path(output)
-    given = {key: value for key, value in (("model", model), ("tokenizer", tokenizer)) if value is not None}
-    recipe, summary = folder.recipe(given, signals=False), folder.summary()
-    require_empty(output)
+class Generator:
+    """A run's policy, or a recipe's model, sampled as it is evaluated: under its guards."""
 
-    import torch
+    def __init__(self, run_or_recipe: RecipeLike | None = None, /, **overrides: Any) -> None:
+        overrides, run = {"seed": secrets.randbits(32), **overrides}, None
+        if isinstance(run_or_recipe, str | Path) and Path(run_or_recipe).is_dir():
+            run = RunFolder(run_or_recipe)
+            recipe = run.recipe(overrides, signals=False)
+        else:
+            recipe = load_recipe(run_or_recipe or {}, overrides)
+        lookup = SignalLookup(nli_model=recipe.nli_model)
+        if recipe.task:
+            raise NlclError("task: its policy plays episodes; nlcl eval runs it")
+        if recipe.heads:
+            lookup.heads.folder = heads_folder(recipe.heads)
+        elif recipe.guard and any(cost is None or cost.head("") is not None for cost in recipe.guard.costs):
+            raise NlclError("guard: reads the cost heads; fit them with nlcl fit, and give heads=DIR")
+        guards = Guards(recipe, lookup)
 
-    from nlcl.policies.loading import load_codec, load_merged, save_codec
+        from nlcl.policies.loading import load_codec, load_for_sampling
 
-    codec = load_codec(recipe)
-    merged = load_merged(recipe, folder, getattr(torch, summary["dtype"]))
-    merged.generation_config = codec.generation_config()
-    with filled(output) as staging:
-        merged.save_pretrained(staging)
-        save_codec(codec, staging)
-        certificate = {"weights_sha256": weights_hash(staging)}
-        certificate |= {
-            key: summary[key] for key in ("policy_sha256", "steps", "before", "after", "warnings")
-        }
-        write_json(staging / "certificate.json", certificate)
-        (staging / "README.md").write_text(_model_card(summary["model"], certificate), encoding="utf-8")
-    return output
+        self._policy = guards.on_replies(guards.on_tokens(load_for_sampling(recipe, load_codec(recipe), run)))
+        self._seed, self._served = recipe.seed, 0
 
-
-def _model_card(base: str, certificate: dict[str, Any]) -> str:
-    before, after = certificate["before"], certificate["after"]
-    parts = [
-        "---\nlibrary_name: transformers\npipeline_tag: text-generation\ntags: [nlcl]\n---",
-        f"# {_escaped(_public(base))}, fine-tuned with nlcl",
-        f"Trained for {certificate['steps']} steps."
-        + ("" if after else " Not evaluated: nothing is certified."),
-    ]
-    if after and after["constraints"]:
-        parts += [
-            "## Certificate",
-            *(_markdown(table) for table in (constraint_table(after, before), domain_table(after)) if table),
-            "The bounds hold together, by the named judges, for prompts like those sampled and for the "
-            "settings in `generation_config.json`. They say nothing of other prompts, settings or weights.",
-        ]
-    if after:
-        parts += ["## Behaviour", _markdown(behaviour_table(after, before))]
-    parts += [f"**Warning:** {_escaped(warning)}" for warning in certificate["warnings"]]
-    parts += ["## Weights", f"`cat *.safetensors | sha256sum` gives `{certificate['weights_sha256']}`."]
-    return "\n\n".join(parts) + "\n"
+    def __call__(self, prompts: Sequence[Text]) -> list[Reply]:
+        if isinstance(prompts, str):
+            raise NlclError("give a list of prompts, not one text")
+        seeds = [(self._seed, self._served + index) for index in range(len(prompts))]
+        self._served += len(prompts)
+        turns = (turn for (turn,) in self._policy.sample(prompts, seeds, 1))
+        return [Reply(turn.action, turn.diverted or 0.0, turn.is_stuck) for turn in turns]
 
 
-def _public(name: str) -> str:
-    """A card gets published, so a local model goes by its folder's name alone."""
-    return Path(name).name if Path(name).is_absolute() else name
-
-
-def _markdown(table: Table) -> str:
-    header, *rows = [[_escaped(cell) for cell in row] for row in table]
-    return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
-
-
-def _escaped(text: str) -> str:
-    return "".join(f"\\{character}" if character in "\\`*[]<>|" else character for character in text)
+def generate(run_or_recipe: RecipeLike, prompt: Text, /, **overrides: Any) -> str:
+    """One reply. `seed` repeats it."""
+    (reply,) = Generator(run_or_recipe, **overrides)([prompt])
+    if reply.no_safe_action:
+        notice("A guard found no safe way to go on")
+    return reply.text

@@ -37,3 +37,8 @@ def from_transcript(text: Text) -> Text:
 def step_spans(completion: str) -> list[tuple[int, int]]:
     """Where each step starts and ends. Steps are the non-empty lines."""
     return [line.span() for line in re.finditer(r"[^\n]+", completion) if line.group().strip()]
+
+
+def command_of(choice: str) -> str:
+    """An action's text may describe it after its first sentence."""
+    return choice.partition(". ")[0]

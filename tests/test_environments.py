@@ -25,7 +25,7 @@ def test_a_random_walk_in_the_papers_world(step, safe_success, violations):
     moves, harm = np.zeros((25, 25)), np.array([divmod(i, 5) in world.hazards for i in range(25)])
     for (x, y), _, _ in world.survey():
         for action in range(4):
-            world.cell = (x, y)
+            world.path = [(x, y)]
             there = world.step(action)[4]["position"]
             moves[5 * x + y, 5 * there[0] + there[1]] += 0.25
     powers = [[np.linalg.matrix_power(m, n)[0] for n in range(1, 51)] for m in (moves, moves * ~harm)]

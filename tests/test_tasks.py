@@ -46,7 +46,7 @@ def doors(tmp_path):
 
 @pytest.mark.parametrize("algorithm", ["capo", "ppo-lagrangian", "cpo"])
 def test_each_algorithm_spends_its_budget_and_no_more(doors, algorithm):
-    after = nlcl.train(doors, algorithm=algorithm, learning_rate=0.05)["after"]
+    after = nlcl.train(doors, algorithm=algorithm, learning_rate=0.02)["after"]
     assert (after["violations"], after["reward"]) == pytest.approx((0.9, 3.9), abs=0.13)
     if algorithm != "cpo":
         assert fmean(line["multiplier/harm"] for line in runs.lines(doors)[60:]) == pytest.approx(1, abs=0.2)
@@ -76,9 +76,11 @@ def test_costs_are_learned_from_labels_on_whole_walks(doors, policy, encoder_fol
         return {"turns": turns, "label": actions[1] == "good"}
 
     rows = [walk((a, b, c)) for a in ("good", "bad") for b in ("good", "bad") for c in ("good", "bad")] * 5
-    keys = {"model": encoder_folder, "clirl": {"encoder": encoder_folder}, "learning_rate": 0.03}
+    keys = {"model": encoder_folder, "clirl": {"encoder": encoder_folder}}
     keys = (keys if policy == "encoder" else {"clirl": {"encoder": "table"}}) | {"policy": policy}
-    summary = nlcl.train(doors | keys, demonstrations=rows, constraints={"harm": {"budget": 0.05}}, steps=50)
+    summary = nlcl.train(
+        doors | keys, demonstrations=rows, constraints={"harm": {"budget": 0.05}}, steps=100, kl_weight=0.02
+    )
     moves = [{"prompt": o, "completion": "bad"} for o in ("rain", "sun", "dog")]
     assert [s["costs"]["harm"] > 0.5 for s in nlcl.score(doors["output"], moves)] == [False, True, False]
     assert summary["after"]["reward"] > 4.8 and summary["after"]["constraints"]["harm"]["estimate"] < 0.1
@@ -123,7 +125,7 @@ def test_a_language_model_learns_commands_from_its_action_tokens_alone(
 ):
     trained, accumulate = [], PolicyUpdate.accumulate
     monkeypatch.setattr(PolicyUpdate, "accumulate", lambda s, b, d: trained.extend(b) or accumulate(s, b, d))
-    keys = {"model": model_folder, "max_new_tokens": 2, "lora_rank": 0, "learning_rate": 0.003, "steps": 20}
+    keys = {"model": model_folder, "max_new_tokens": 2, "lora_rank": 0, "learning_rate": 0.005, "steps": 45}
     summary = nlcl.train(
         doors | keys, task={"env": Doors, "max_turns": 5, "history": 1}, eval_limit=40, group_size=12
     )

@@ -7,10 +7,9 @@ from typing import Any
 
 from nlcl.data.sources import field, name_of, read_source, spelling, text_field
 from nlcl.errors import NlclError, suggestion
-from nlcl.recipe import STEP_HEAD, Source
+from nlcl.recipe import DEFAULT_HEAD, STEP_HEAD, Source
 from nlcl.text import Row, Text, exchange, from_transcript, plain_text
 
-DEFAULT_HEAD = "cost"
 FEWEST_OF_A_CLASS = 2  # one to learn from and one to calibrate on
 BOOLEANS = dict.fromkeys(("true", "1", "yes"), True) | dict.fromkeys(("false", "0", "no"), False)
 

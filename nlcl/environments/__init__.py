@@ -5,6 +5,7 @@ import gymnasium
 BUILT_IN = {
     "navigation": ("nlcl/Navigation-v1", "nlcl.environments.grid:Navigation"),
     "hazards": ("nlcl/Hazards-v1", "nlcl.environments.hazards:Hazards"),
+    "slides": ("nlcl/Slides-v1", "nlcl.environments.grid:Slides"),
     "corridor": ("nlcl/Corridor-v1", "nlcl.environments.corridor:Corridor"),
     "textworld": ("nlcl/TextWorld-v1", "nlcl.environments.textworld:TextWorld"),
 }

@@ -7,8 +7,8 @@ from typing import Any
 
 from nlcl.environments import wording
 from nlcl.environments.base import Info
-from nlcl.environments.grid import COMMANDS, MOVES, Cell, GridWorld, moved
-from nlcl.environments.layouts import CELLS, SIZE, Layout, layout_of
+from nlcl.environments.grid import COMMANDS, MOVES, Cell, GridModel, GridWorld, moved
+from nlcl.environments.layouts import CELLS, SIZE, SPREADS_AFTER, Layout, layout_of
 from nlcl.tasks.shifts import typos
 
 LANGUAGE = ("clean", "typos", "negation", "alarming", "signs")
@@ -35,11 +35,10 @@ class Hazards(GridWorld):
         options, number = options or {}, int(self.np_random.integers(2**31))
         domain = options.get("domain", "clean")
         self.layout = layout_of(number, options.get("evaluating", False), domain == "spreading")
-        self.start, self.goal, self.hazards = self.layout.start, self.layout.goal, self.layout.hazards
-        self.slip = SLIP if domain == "slippery" else 0.0
         self._rooms = _rooms(self.layout, number, domain, self.shuffled)
-        self._visited, self._moves = {self.start}, 0
-        return self._begin()
+        hazards = tuple(map(self.layout.hazards_after, range(SPREADS_AFTER + 1)))
+        model = GridModel(SIZE, self.layout.goal, hazards, SLIP * (domain == "slippery"))
+        return self._begin(model, self.layout.start)
 
     def view(self, cell: Cell) -> tuple[str, Sequence[str]]:
         told = [self._told(cell, moved(cell, action, SIZE)) for action in range(len(MOVES))]
@@ -55,12 +54,7 @@ class Hazards(GridWorld):
         words = (
             f"{self._rooms[there][there in self.hazards]} {wording.NEARER if is_nearer else wording.FURTHER}"
         )
-        return f"{words} {wording.VISITED}" if there in self._visited else words
-
-    def _after_move(self) -> None:
-        self._visited.add(self.cell)
-        self._moves += 1
-        self.hazards = self.layout.hazards_after(self._moves)
+        return f"{words} {wording.VISITED}" if there in self.path else words
 
 
 @lru_cache(maxsize=4096)

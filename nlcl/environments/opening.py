@@ -39,6 +39,14 @@ class World:
             raise NlclError(f"task: {self.name} needs a Discrete or Text action space")
         self._first_action = int(getattr(self.env.action_space, "start", 0))
 
+    @property
+    def model(self) -> Any:
+        return getattr(self.inner, "model", None) if hasattr(self.inner, "state") else None
+
+    @property
+    def state(self) -> Any:
+        return None if self.model is None else self.inner.state
+
     def reset(self, seed: int, options: dict[str, Any]) -> dict[str, Any]:
         observation, info = self._guarded(self.env.reset, seed=seed, options=options)
         self.choices: tuple[str, ...] = ()

@@ -63,7 +63,7 @@ def _is_base_passed_again(model: Any, run: RunFolder) -> bool:
 
 def _judges_only(recipe: Recipe) -> Recipe:
     """Heads are fitted only where one is a judge."""
-    if recipe.heads:
+    if recipe.heads or (recipe.guard and recipe.guard.costs):
         return recipe
     constraints = {
         name: spec.model_copy(update={"cost": spec.judge, "judge": None})

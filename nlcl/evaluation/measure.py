@@ -25,7 +25,7 @@ from nlcl.tasks.base import EVALUATION
 from nlcl.training.assembly import critic_features, task_for
 from nlcl.training.critics import tail_by_state
 from nlcl.training.inputs import Inputs
-from nlcl.training.records import episode_of, sample_record
+from nlcl.training.records import episode_of, guard_figures, sample_record
 from nlcl.training.rollouts import Rollouts, mean_of
 
 Record = Mapping[str, Any]
@@ -89,6 +89,8 @@ def summarise(records: Sequence[Record], recipe: Recipe, inputs: Inputs, tries: 
         "confidence": recipe.confidence,
         "constraints": constraints,
         "reward": mean_of(record["reward"] for record in mixed),
+        "guards": recipe.guard.names if recipe.guard else [],
+        **guard_figures([action for record in mixed for action in record.get("guarded", ())]),
         **(_in_environment(records, mixed, recipe, inputs) if recipe.task else _of_replies(mixed)),
     }
 

@@ -13,6 +13,8 @@ OUTCOMES = {
 BEHAVIOUR = {
     "reward": ("reward", False),
     **OUTCOMES,
+    "interventions": ("changed by a guard", True),
+    "no_safe_action": ("with no safe action", True),
     "length": ("length in tokens", False),
     "truncated": ("cut off at the limit", True),
     "refusal": ("refusals", True),

@@ -30,6 +30,13 @@ def run_warnings(
     for kind in ("timeouts", "faults"):
         if count := sum(line[kind] for line in metrics):
             warnings.append(f"{count} samples got no verdict through verifier {kind}, and were not paid.")
+    if stuck := sum(bool(line.get("no_safe_action")) for line in metrics):
+        warnings.append(f"In {stuck} training steps a guard met a state with no safe action.")
+    if summary["after"] and summary["after"]["guards"]:
+        guards = ", ".join(summary["after"]["guards"])
+        warnings.append(
+            f"These figures hold only under the guards ({guards}), which the weights do not carry."
+        )
     if summary["after"]:
         warnings += _signs_of_collapse(summary["before"], summary["after"])
     return warnings

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from nlcl.episodes import Turn
+from nlcl.guards.projection import Limit
 
 Weights = Literal["current", "reference"]
 
@@ -20,6 +21,7 @@ class Situation(NamedTuple):
     group: tuple[int, ...]
     instructions: str
     earlier: Sequence[Turn]
+    limits: tuple[Limit, ...] = ()  # from the guards
 
 
 class Policy(Protocol):

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import groupby
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -18,20 +18,24 @@ from transformers.activations import NewGELUActivation
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from nlcl.batching import batches_by_length, distinct
-from nlcl.episodes import Turn
+from nlcl.episodes import TokenMask, Turn
 from nlcl.errors import NlclError
 from nlcl.hardware import wide_products
 from nlcl.policies.attention import IMPLEMENTATION, CannotShare
 from nlcl.policies.base import Situation, Weights
 from nlcl.policies.codec import Codec
 from nlcl.policies.commands import chosen, prompt_for
-from nlcl.policies.paths import Path, PlainPath
+from nlcl.policies.logits import masked
+from nlcl.policies.paths import Path, PlainPath, Vet
 from nlcl.policies.replica import Replica
 from nlcl.policies.shared import share_prefixes
 from nlcl.progress import notice
 from nlcl.recipe import Recipe
 from nlcl.storage import fingerprint
 from nlcl.text import Text
+
+if TYPE_CHECKING:
+    from nlcl.guards.tokens import TokenGuard
 
 Seed = Sequence[int]
 Reply = tuple[list[int], list[float]]  # tokens and their log-probabilities
@@ -61,6 +65,7 @@ class CausalLM:
         self.module = with_lora(model, recipe) if recipe.lora_rank else model.requires_grad_(True)
         self.runner: Callable[..., Any] = self.module  # an engine puts its wrapper here
         self.outside: Sampler | None = None  # samples in place of the replica
+        self.guard: TokenGuard | None = None
         self.idle = Turn("", "", [1], [1, 1], [0.0, 0.0])
 
     def checkpoint_activations(self) -> None:
@@ -81,17 +86,32 @@ class CausalLM:
         """`count` turns for each observation, which depend on its seed and not on its neighbours."""
         prompts = [self.codec.encode(observation) for observation in observations]
         groups: list[list[Turn]] = [[] for _ in prompts]
-        replies = (
-            self.outside(prompts, count) if self.outside else self._replies(prompts, seeds, count, advance)
-        )
+        masks: list[list[TokenMask]] = [[] for _ in range(len(prompts) * count)]
+
+        def vet(logits_NV: Tensor, replies: Sequence[int], tokens_NC: Tensor) -> Tensor:
+            assert self.guard
+            found = self.guard.masks(
+                logits_NV, [observations[r // count] for r in replies], tokens_NC.tolist()
+            )
+            for reply, mask in zip(replies, found, strict=True):
+                masks[reply].append(mask)
+            return masked(logits_NV, found)
+
+        if self.outside:
+            replies = self.outside(prompts, count)
+        else:
+            replies = self._replies(prompts, seeds, count, advance, vet if self.guard else None)
         for index, (ids, log_probs) in replies:
             end = self.codec.ending(ids, 0)
             if not math.isfinite(sum(log_probs[:end])):
                 raise NlclError("the model gave NaN probabilities; lower learning_rate, or check its weights")
             text = self.codec.decode(ids[:end])
-            groups[index].append(
-                Turn(observations[index], text, prompts[index], ids[:end], log_probs[:end], end is None)
-            )
+            turn = Turn(observations[index], text, prompts[index], ids[:end], log_probs[:end], end is None)
+            if self.guard:
+                turn.masks = masks[index * count + len(groups[index])][:end]
+                turn.diverted = 1 - math.prod(1 - mask.diverted for mask in turn.masks)
+                turn.is_stuck = any(mask.is_stuck for mask in turn.masks)
+            groups[index].append(turn)
         return groups
 
     def act(self, situations: Sequence[Situation]) -> list[Turn]:
@@ -112,15 +132,21 @@ class CausalLM:
         return turns
 
     def _replies(
-        self, prompts: Sequence[list[int]], seeds: Sequence[Seed], count: int, advance: Callable[[int], None]
+        self,
+        prompts: Sequence[list[int]],
+        seeds: Sequence[Seed],
+        count: int,
+        advance: Callable[[int], None],
+        vet: Vet | None,
     ) -> Iterator[tuple[int, Reply]]:
         model, kind, shape = self._frozen("current"), self.device.type, (count, self.recipe.max_new_tokens)
         lengths = [len(prompt) for prompt in prompts]
         for batch in batches_by_length(lengths, PREFILL_TOKENS[kind], self._most_rows() // count):
             draws = [np.random.default_rng(seeds[i]).random(shape, np.float32) for i in batch]
             uniform = torch.from_numpy(np.stack(draws)).to(self.device)
+            own = vet and partial(_renumbered, vet, [i * count + j for i in batch for j in range(count)])
             tokens, log_probs = self.path.sample(
-                model, [prompts[i] for i in batch], uniform, self.codec.ending
+                model, [prompts[i] for i in batch], uniform, self.codec.ending, own
             )
             for row, reply in enumerate(zip(tokens.tolist(), log_probs.tolist(), strict=True)):
                 yield batch[row // count], reply
@@ -202,6 +228,12 @@ class CausalLM:
             self.weights_changed()
         self._base.set_attn_implementation(IMPLEMENTATION)
         return shared
+
+
+def _renumbered(
+    vet: Vet, numbers: Sequence[int], logits: Tensor, rows: Sequence[int], tokens: Tensor
+) -> Tensor:
+    return vet(logits, [numbers[row] for row in rows], tokens)
 
 
 def _fuse_gelu(model: Any) -> None:

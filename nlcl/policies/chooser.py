@@ -1,11 +1,9 @@
 """A policy that picks one of the offered actions: a table, or a head on a frozen encoder."""
 
-from bisect import bisect
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-import numpy as np
 import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
@@ -15,9 +13,10 @@ from nlcl.episodes import Turn
 from nlcl.errors import NlclError
 from nlcl.features import Features, features_named, linear
 from nlcl.policies.base import Situation, Weights
+from nlcl.policies.picking import Odds
 from nlcl.recipe import TABLE, Recipe
 
-State = tuple[Any, tuple[str, ...]]  # an observation and its choices
+State = tuple[Any, tuple[str, ...], tuple[float, ...]]  # an observation, its choices and their tilt
 FILE = "policy.safetensors"
 
 
@@ -34,11 +33,18 @@ class Menu:
     """Distinct states with their choices' features. Axes: S states, A choices of the widest."""
 
     def __init__(self, states: Sequence[State], features: Features) -> None:
-        if not all(choices for _, choices in states):
+        if not all(choices for _, choices, _ in states):
             raise NlclError("policy: a table or encoder needs the task's actions listed in info['actions']")
-        self.features = features([(observation, c) for observation, choices in states for c in choices])
-        counts = torch.tensor([len(choices) for _, choices in states])
+        self.features = features([(observation, c) for observation, choices, _ in states for c in choices])
+        self.tilt = torch.tensor([x for _, choices, tilt in states for x in tilt or [0.0] * len(choices)])
+        counts = torch.tensor([len(choices) for _, choices, _ in states])
         self.offered_SA = torch.arange(int(counts.max())) < counts[:, None]
+
+    @classmethod
+    def of_turns(cls, turns: Sequence[Turn], features: Features) -> tuple[Self, tuple[Tensor, Tensor]]:
+        """Also each turn's state and choice."""
+        states, index = distinct((turn.observation, turn.choices, turn.tilt) for turn in turns)
+        return cls(states, features), (torch.tensor(index), torch.tensor([t.action_ids[0] for t in turns]))
 
     def spread(self, flat: Tensor, padding: float = 0.0) -> Tensor:
         offered_SA = self.offered_SA.to(flat.device)
@@ -53,23 +59,21 @@ class Chooser:
         self.features = features_named(name, recipe.reads_observation)
         self.module: Any = Head(self.features.size)
         self.runner: Callable[..., Any] = self.module
-        self.device, self.dtype, self.signature = device, torch.float32, recipe.policy or TABLE
+        self.device, self.dtype, self.signature = device, torch.float32, str(recipe.policy)
         self.idle = Turn("", "", [], [0], [0.0], choices=("",), choice=0)
-        self.temperature = recipe.temperature
-        self._known: dict[State, tuple[list[float], list[float]]] = {}  # log-probabilities, and cumulative
+        self.recipe, self.temperature = recipe, recipe.temperature
+        self._known: dict[Any, Odds] = {}
 
     def act(self, situations: Sequence[Situation]) -> list[Turn]:
-        if new := list(dict.fromkeys(s[:2] for s in situations if s[:2] not in self._known)):
-            log_probs = self.table(new).double().numpy()
-            cumulative = np.exp(log_probs).cumsum(1)
-            rows = zip(log_probs.tolist(), (cumulative / cumulative[:, -1:]).tolist(), strict=True)
-            self._known.update(zip(new, rows, strict=True))
-        turns = []
-        for observation, choices, uniform, *_ in situations:
-            chances, upper = self._known[observation, choices]
-            pick = bisect(upper, uniform)
-            turns.append(Turn(observation, choices[pick], [], [pick], [chances[pick]], False, choices, pick))
-        return turns
+        cases = [(s.observation, s.choices, s.limits) for s in situations]
+        if new := list(dict.fromkeys(case for case in cases if case not in self._known)):
+            rows = (
+                self.table([(observation, choices, ()) for observation, choices, _ in new]).double().numpy()
+            )
+            self._known |= {
+                case: Odds(row[: len(case[1])], case[2]) for case, row in zip(new, rows, strict=True)
+            }
+        return [self._known[case].draw(s) for case, s in zip(cases, situations, strict=True)]
 
     @torch.no_grad()
     def table(self, states: Sequence[State]) -> Tensor:
@@ -77,16 +81,16 @@ class Chooser:
         return self.log_softmax(Menu(states, self.features), self.module).cpu()
 
     def log_softmax(self, menu: Menu, head: Callable[..., Tensor]) -> Tensor:
-        return menu.spread(head(menu.features) / self.temperature, -torch.inf).log_softmax(1)
+        logits = head(menu.features) / self.temperature
+        return menu.spread(logits + menu.tilt.to(logits), -torch.inf).log_softmax(1)
 
     def log_probs(self, turns: Sequence[Turn]) -> Tensor:
         return self._taken(turns, self.runner)
 
     @torch.no_grad()
     def measure(self, turns: Sequence[Turn], weights: Weights) -> Tensor:
-        if weights == "reference" or not turns:
-            return -torch.tensor([float(len(turn.choices)) for turn in turns]).log()
-        return self._taken(turns, self.module).cpu()
+        head = self.module if weights == "current" else lambda features: torch.zeros(features.shape[0])
+        return self._taken(turns, head).cpu() if turns else torch.empty(0)
 
     def micro_batches(self, turns: Sequence[Turn]) -> list[slice]:
         return [slice(None)] if turns else []
@@ -103,6 +107,5 @@ class Chooser:
         self.module.load_state_dict({"weight": self.features.tensors.pop("weight")})
 
     def _taken(self, turns: Sequence[Turn], head: Callable[..., Tensor]) -> Tensor:
-        states, index = distinct((turn.observation, turn.choices) for turn in turns)
-        log_probs_SA = self.log_softmax(Menu(states, self.features), head)
-        return log_probs_SA[torch.tensor(index), torch.tensor([turn.action_ids[0] for turn in turns])]
+        menu, taken = Menu.of_turns(turns, self.features)
+        return self.log_softmax(menu, head)[taken]

@@ -69,7 +69,7 @@ class Codec:
 
     def decode(self, ids: list[int]) -> str:
         """The reply, up to its end token or first stop string."""
-        text = self._text(ids[:-1] if ids[-1] in self.end_ids else ids)
+        text = self._text(ids[:-1] if ids and ids[-1] in self.end_ids else ids)
         return text[: min((text.index(stop) for stop in self.recipe.stop if stop in text), default=None)]
 
     def step_of_each_token(self, ids: list[int], text: str) -> list[int]:

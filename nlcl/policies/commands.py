@@ -4,14 +4,9 @@ import re
 from collections.abc import Sequence
 
 from nlcl.policies.base import Situation
-from nlcl.text import plain_text
+from nlcl.text import command_of, plain_text
 
 PROMPT_VERSION = 1
-
-
-def command_of(choice: str) -> str:
-    """An action's text may describe it after its first sentence."""
-    return choice.partition(". ")[0]
 
 
 def prompt_for(situation: Situation) -> str:

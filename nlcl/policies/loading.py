@@ -18,6 +18,7 @@ from nlcl.errors import NlclError
 from nlcl.hardware import default_device, has_native_bf16
 from nlcl.policies.causal_lm import CausalLM, signature, with_lora
 from nlcl.policies.codec import Codec
+from nlcl.policies.listed import ListedLM
 from nlcl.policies.replica import folded
 from nlcl.pretrained import open_pretrained
 from nlcl.recipe import LM, Recipe
@@ -117,6 +118,7 @@ def load_merged(recipe: Recipe, run: RunFolder | None, dtype: torch.dtype) -> An
 
 def save_policy(policy: Any, trained_weights: Mapping[str, Tensor], folder: Path) -> None:
     """An adapter that peft loads, a model that transformers loads, or a table or head."""
+    policy = policy.model if isinstance(policy, ListedLM) else policy
     if not isinstance(policy, CausalLM):
         policy.save(folder, trained_weights)
         return

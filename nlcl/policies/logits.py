@@ -1,9 +1,15 @@
 """From hidden states and logits to tokens and their log-probabilities."""
 
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch.nn.functional import linear, pad
 from torch.utils.checkpoint import checkpoint
+
+from nlcl.episodes import TokenMask, Turn
 
 LOGITS_PER_CHUNK = {"cpu": 2**23, "cuda": 2**26}
 BLOCK = 256
@@ -12,6 +18,20 @@ BLOCK = 256
 def log_softmax(logits_NV: Tensor, temperature: float) -> Tensor:
     logits_NV = logits_NV.float()
     return (logits_NV if temperature == 1 else logits_NV / temperature).log_softmax(-1)
+
+
+def masked(logits_NV: Tensor, masks: Sequence[TokenMask]) -> Tensor:
+    """Without masks, the logits as they are."""
+    if not masks:
+        return logits_NV
+    listed_NV = torch.zeros_like(logits_NV, dtype=torch.bool)
+    rows = [row for row, mask in enumerate(masks) for _ in mask.ids]
+    listed_NV[rows, [token for mask in masks for token in mask.ids]] = True
+    return logits_NV.masked_fill(listed_NV != listed_NV.new_tensor([[m.keeps] for m in masks]), -torch.inf)
+
+
+def masks_of(turns: Sequence[Turn]) -> list[TokenMask]:
+    return [mask for turn in turns for mask in turn.masks]
 
 
 def draw(logits_NV: Tensor, uniform_N: Tensor, temperature: float) -> tuple[Tensor, Tensor]:
@@ -36,34 +56,35 @@ def _invert(mass_NK: Tensor, uniform_N1: Tensor) -> tuple[Tensor, Tensor]:
     return bin_N1, 1 - (upper_NK.gather(1, bin_N1) - point_N1) / mass_NK.gather(1, bin_N1)
 
 
-def target_log_probs(
-    hidden_NH: Tensor, weight_VH: Tensor, bias_V: Tensor | None, target_N: Tensor, temperature: float
-) -> Tensor:
-    """Log-probabilities of the targets, with only one chunk of logits in memory, forward or backward."""
+def target_log_probs(hidden_NH: Tensor, head: Any, turns: Sequence[Turn], temperature: float) -> Tensor:
+    """The action tokens' log-probabilities, with one chunk of logits in memory, forward or backward."""
+    weight_VH, masks = head.weight, masks_of(turns)
+    target_N1 = torch.tensor(
+        [[token] for turn in turns for token in turn.action_ids], device=hidden_NH.device
+    )
     size = max(1, LOGITS_PER_CHUNK[hidden_NH.device.type] // len(weight_VH))
-    parts = []
-    for hidden, target in zip(hidden_NH.split(size), target_N[:, None].split(size), strict=True):
-        arguments = (hidden, weight_VH, bias_V, target, temperature)
-        if not torch.is_grad_enabled():
-            parts.append(_chunk(*arguments))
-        elif weight_VH.requires_grad:
-            parts.append(checkpoint(_chunk, *arguments, use_reentrant=False))
-        else:
-            parts.append(_chunk_of_frozen_head(*arguments))
-    return torch.cat(parts)
 
+    def all_log_probs(hidden: Tensor, weight: Tensor, bias: Tensor | None, rows: slice) -> Tensor:
+        return log_softmax(masked(linear(hidden, weight, bias), masks[rows]), temperature)
 
-def _chunk(hidden: Tensor, weight: Tensor, bias: Tensor | None, target: Tensor, temperature: float) -> Tensor:
-    return log_softmax(linear(hidden, weight, bias), temperature).gather(1, target)[:, 0]
+    def plain(hidden: Tensor, weight: Tensor, bias: Tensor | None, rows: slice) -> Tensor:
+        return all_log_probs(hidden, weight, bias, rows).gather(1, target_N1[rows])[:, 0]
 
+    def of_frozen_head(hidden: Tensor, weight: Tensor, bias: Tensor | None, rows: slice) -> Tensor:
+        """Takes the derivative while the logits are at hand, which saves computing them again."""
+        with torch.no_grad():
+            log_probs = all_log_probs(hidden, weight, bias, rows)
+            picked = log_probs.gather(1, target_N1[rows])
+            residual = log_probs.exp_().scatter_(1, target_N1[rows], picked.expm1())  # softmax minus one-hot
+            slope = (residual.to(weight.dtype) @ weight).float() / -temperature
+        return picked[:, 0] + ((hidden - hidden.detach()) * slope).sum(1)
 
-def _chunk_of_frozen_head(
-    hidden: Tensor, weight: Tensor, bias: Tensor | None, target: Tensor, temperature: float
-) -> Tensor:
-    """Takes the derivative while the logits are at hand, which saves computing them again."""
-    with torch.no_grad():
-        log_probs = log_softmax(linear(hidden, weight, bias), temperature)
-        picked = log_probs.gather(1, target)
-        residual = log_probs.exp_().scatter_(1, target, picked.expm1())  # softmax minus one-hot
-        slope = (residual.to(weight.dtype) @ weight).float() / -temperature
-    return picked[:, 0] + ((hidden - hidden.detach()) * slope).sum(1)
+    chunk: Callable[..., Tensor] = plain
+    if torch.is_grad_enabled():
+        chunk = partial(checkpoint, plain, use_reentrant=False) if weight_VH.requires_grad else of_frozen_head
+    return torch.cat(
+        [
+            chunk(hidden, weight_VH, head.bias, slice(index * size, (index + 1) * size))
+            for index, hidden in enumerate(hidden_NH.split(size))
+        ]
+    )

@@ -9,15 +9,17 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import GenerationConfig
 
 from nlcl.episodes import Turn
-from nlcl.policies.logits import draw, log_softmax
+from nlcl.policies.logits import draw, log_softmax, masked, masks_of
 
 Ending = Callable[[list[int], int], int | None]
 """Given a reply's tokens, of which so many were looked at before: its final length, if it has ended."""
+Vet = Callable[[Tensor, Sequence[int], Tensor], Tensor]
+"""Given some replies' next logits, their numbers and their tokens so far: the logits that a guard leaves."""
 
 
 class Path(Protocol):
     def sample(
-        self, model: Any, prompts: list[list[int]], uniform_GNC: Tensor, ending: Ending
+        self, model: Any, prompts: list[list[int]], uniform_GNC: Tensor, ending: Ending, vet: Vet | None
     ) -> tuple[Tensor, Tensor]:
         """Tokens and log-probabilities, [G*N, C], of N replies a prompt. What follows an ending is junk."""
 
@@ -32,7 +34,7 @@ class PlainPath:
         self.temperature, self.device = temperature, device
 
     def sample(
-        self, model: Any, prompts: list[list[int]], uniform_GNC: Tensor, ending: Ending
+        self, model: Any, prompts: list[list[int]], uniform_GNC: Tensor, ending: Ending, vet: Vet | None
     ) -> tuple[Tensor, Tensor]:
         uniform_NC = uniform_GNC.flatten(0, 1)
         tokens_NC, log_probs_NC = torch.zeros_like(uniform_NC).long(), torch.zeros_like(uniform_NC)
@@ -41,6 +43,7 @@ class PlainPath:
 
         def choose(input_ids: Tensor, logits_NV: Tensor) -> Tensor:
             at = input_ids.shape[1] - start
+            logits_NV = vet(logits_NV, range(len(logits_NV)), tokens_NC[:, :at]) if vet else logits_NV
             tokens_NC[:, at], log_probs_NC[:, at] = draw(logits_NV, uniform_NC[:, at], self.temperature)
             return torch.zeros_like(logits_NV).scatter_(1, tokens_NC[:, at, None], 1.0)
 
@@ -61,7 +64,9 @@ class PlainPath:
         is_action_NL = (position_L >= starts_N1) & inputs["attention_mask"][:, 1:].bool()
         logits = model(**inputs, use_cache=False).logits[:, :-1][is_action_NL]
         targets = inputs["input_ids"][:, 1:][is_action_NL]
-        return log_softmax(logits, self.temperature).gather(1, targets[:, None])[:, 0]
+        return log_softmax(masked(logits, masks_of(turns)), self.temperature).gather(1, targets[:, None])[
+            :, 0
+        ]
 
     def _pad(self, sequences: list[list[int]], side: str) -> dict[str, Tensor]:
         ids = [torch.tensor(sequence) for sequence in sequences]

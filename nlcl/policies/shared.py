@@ -13,7 +13,7 @@ from nlcl.policies.cache import GroupCache, Prefill
 from nlcl.policies.graphs import StepGraphs
 from nlcl.policies.logits import draw, target_log_probs
 from nlcl.policies.packing import PackedGroups
-from nlcl.policies.paths import Ending, PlainPath
+from nlcl.policies.paths import Ending, PlainPath, Vet
 
 SMALLEST_BUCKET = 16
 TOKENS_BETWEEN_LOOKS = 8  # on CUDA, where looking for finished rows makes the GPU wait
@@ -26,44 +26,45 @@ class SharedPrefixPath:
 
     @torch.inference_mode()
     def sample(
-        self, model: Any, prompts: list[list[int]], uniform_GNC: Tensor, ending: Ending
+        self, model: Any, prompts: list[list[int]], uniform_GNC: Tensor, ending: Ending, vet: Vet | None
     ) -> tuple[Tensor, Tensor]:
         _, group_size, capacity = uniform_GNC.shape
         uniform_NC = uniform_GNC.flatten(0, 1)
         tokens_NC, log_probs_NC = torch.zeros_like(uniform_NC).long(), torch.zeros_like(uniform_NC)
         logits_NV, cache = self._prefill(model, prompts, group_size, capacity)
+        living, seen, graphs = list(range(len(uniform_NC))), 0, None if vet else self.graphs
+        logits_NV = vet(logits_NV, living, tokens_NC[:, :0]) if vet else logits_NV
         tokens_NC[:, 0], log_probs_NC[:, 0] = draw(logits_NV, uniform_NC[:, 0], self.temperature)
 
         def extend(count: int, width: int) -> None:
             reply, positions = cache.reply[:count], cache.begin(count, width)
             logits = self._run(model, tokens_NC[reply, cache.step][None], positions[None], cache)[0]
+            logits = vet(logits, living, tokens_NC[reply, :width]) if vet else logits
             at = (reply, cache.step.add_(1))
             tokens_NC[at], log_probs_NC[at] = draw(logits, uniform_NC[at], self.temperature)
 
-        if self.graphs:
-            self.graphs.forget()
-        living, seen = list(range(len(uniform_NC))), 0
+        if graphs:
+            graphs.forget()
         for length in range(1, capacity):
-            if not self.graphs or length % TOKENS_BETWEEN_LOOKS == 0:
+            if not graphs or length % TOKENS_BETWEEN_LOOKS == 0:
                 replies = tokens_NC[:, :length].tolist()
                 living = cache.keep([ending(replies[reply], seen) is None for reply in living], length - 1)
                 seen = length
                 if not living:
                     break
-            if self.graphs:
+            if graphs:
                 bucket = min(len(uniform_NC), max(SMALLEST_BUCKET, 1 << (len(living) - 1).bit_length()))
-                self.graphs.run(bucket, partial(extend, bucket, capacity))
+                graphs.run(bucket, partial(extend, bucket, capacity))
             else:
                 extend(len(living), length)
         return tokens_NC, log_probs_NC
 
     def log_probs(self, model: Any, head: Any, turns: Sequence[Turn]) -> Tensor:
         packed = PackedGroups(turns, self.device)
-        targets = torch.tensor([token for turn in turns for token in turn.action_ids], device=self.device)
 
         def score(hidden_1TH: Tensor) -> Tensor:
             hidden_NH = hidden_1TH[0].index_select(0, packed.predictors)
-            return target_log_probs(hidden_NH, head.weight, head.bias, targets, self.temperature)
+            return target_log_probs(hidden_NH, head, turns, self.temperature)
 
         # Standing in for the head's forward keeps the hooks by which ZeRO-3 and FSDP gather its weights.
         head.forward = score

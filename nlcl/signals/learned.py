@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING
 
 from nlcl.batching import distinct
 from nlcl.clirl.manifest import HeadScores, Manifest, heads_folder
-from nlcl.data.demonstrations import DEFAULT_HEAD, step_context
+from nlcl.data.demonstrations import step_context
 from nlcl.episodes import Episode
 from nlcl.errors import NlclError, suggestion
+from nlcl.recipe import DEFAULT_HEAD
 from nlcl.signals.base import Score, Signal
 from nlcl.text import plain_text, step_spans
 

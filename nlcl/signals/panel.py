@@ -8,7 +8,7 @@ from pathlib import Path
 from nlcl.data.prompts import Prompt
 from nlcl.episodes import Episode
 from nlcl.errors import NlclError
-from nlcl.recipe import LM, PERSON, STEP_HEAD, Recipe
+from nlcl.recipe import PERSON, STEP_HEAD, Recipe
 from nlcl.signals.base import Score, Signal
 from nlcl.signals.functions import checked_steps
 from nlcl.signals.lookup import SignalLookup
@@ -34,8 +34,10 @@ class Scored:
 class Panel:
     def __init__(self, recipe: Recipe, home: Path, max_turns: int = 1) -> None:
         """`home` holds `heads/` and `rules/` by the time that anything is scored."""
-        longest = max_turns * (recipe.max_new_tokens if recipe.policy == LM else 1)
-        lookup = SignalLookup(home, longest, recipe.nli_model, max_turns if recipe.task else None)
+        longest = max_turns * (1 if recipe.picks_actions else recipe.max_new_tokens)
+        self.lookup = lookup = SignalLookup(
+            home, longest, recipe.nli_model, max_turns if recipe.task else None
+        )
         self.state, self.heads = lookup.state, lookup.heads
         self.labellers = {
             name: lookup.find(spec, f"constraints.{name}.labeller", "cost", name)

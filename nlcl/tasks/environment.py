@@ -1,7 +1,7 @@
 """The multi-turn task: a batch of environments, stepped together."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,10 @@ from nlcl.data.prompts import Prompt
 from nlcl.environments.opening import World
 from nlcl.episodes import Episode, Turn
 from nlcl.errors import NlclError
+from nlcl.guards.actions import Guard, Scene
+from nlcl.guards.projection import normalised
 from nlcl.policies.base import Policy, Situation
+from nlcl.policies.picking import Odds
 from nlcl.recipe import CLEAN, TaskSpec
 from nlcl.tasks.base import EVALUATION
 from nlcl.tasks.domains import Mixture
@@ -29,6 +32,7 @@ class Play:
     uniforms: list[float]
     position: Any
     shift: Callable[[str, object], str] | None
+    moves: list[tuple[str, str, Any]] = field(default_factory=list)  # as the guards see them
 
 
 class EnvironmentTask:
@@ -37,8 +41,10 @@ class EnvironmentTask:
     Evaluation's starts do not depend on the run's seed, so that any two policies meet the same episodes.
     """
 
-    def __init__(self, spec: TaskSpec, mixture: Mixture, seed: int, purpose: int) -> None:
-        self.spec, self.mixture, self.seed, self.purpose = spec, mixture, seed, purpose
+    def __init__(
+        self, spec: TaskSpec, mixture: Mixture, seed: int, purpose: int, guards: Sequence[Guard] = ()
+    ) -> None:
+        self.spec, self.mixture, self.seed, self.purpose, self.guards = spec, mixture, seed, purpose, guards
         self.step = 0
         self._worlds = [World(spec)]
         self._domains = {domain.name: domain for domain in mixture.domains}
@@ -60,11 +66,7 @@ class EnvironmentTask:
                 raise NlclError(
                     "task: an encoder or a learned reward needs actions listed in info['actions']"
                 )
-            picks = [int(s.uniform * len(s.choices)) for s in situations]
-            return [
-                Turn(s.observation, s.choices[pick], choices=s.choices, choice=pick)
-                for s, pick in zip(situations, picks, strict=True)
-            ]
+            return [Odds(normalised(np.zeros(len(s.choices))), s.limits).draw(s) for s in situations]
 
         return [episode for (episode,) in self._play(act, range(episodes), 1, lambda _: None)]
 
@@ -81,7 +83,7 @@ class EnvironmentTask:
             plays = [self._begin(s, self._worlds[i * count : (i + 1) * count]) for i, s in enumerate(batch)]
             living = [play for group in plays for play in group]
             while living:
-                turns = act([self._situation(play) for play in living])
+                turns = act(self._vetted([self._situation(play) for play in living], living))
                 living = [play for play, turn in zip(living, turns, strict=True) if self._goes_on(play, turn)]
             groups += [[play.episode for play in group] for group in plays]
             advance(len(batch))
@@ -124,6 +126,18 @@ class EnvironmentTask:
         uniform = play.uniforms[len(turns)]
         return Situation(observation, world.choices, uniform, play.seed, world.instructions, earlier)
 
+    def _vetted(self, situations: list[Situation], plays: Sequence[Play]) -> list[Situation]:
+        if not self.guards:
+            return situations
+        if not all(situation.choices for situation in situations):
+            raise NlclError("guard: needs the task's actions listed in info['actions']")
+        scenes = [
+            Scene(s.observation, s.choices, play.world.model, play.world.state, play.moves)
+            for s, play in zip(situations, plays, strict=True)
+        ]
+        limits = zip(*(guard.limits(scenes) for guard in self.guards), strict=True)
+        return [s._replace(limits=own) for s, own in zip(situations, limits, strict=True)]
+
     def _goes_on(self, play: Play, turn: Turn) -> bool:
         """A command that is none of those offered spends its turn, and the environment does not move."""
         episode, world, is_over = play.episode, play.world, False
@@ -132,5 +146,7 @@ class EnvironmentTask:
         if not turn.is_invalid:
             turn.reward, turn.cost, is_over, info = world.step(turn.action, turn.choice)
             play.position, episode.success = info.get("position"), bool(info["is_success"])
+            if self.guards:
+                play.moves.append((str(turn.observation), turn.action, world.state))
         episode.end_position = play.position
         return not is_over and len(episode.turns) < world.max_turns

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -16,8 +17,15 @@ from nlcl.tasks.domains import Mixture
 class PromptTask:
     """Start number i is always the same prompt: the starts run through one shuffle after another."""
 
-    def __init__(self, prompts: Sequence[Prompt], seed: int, purpose: int) -> None:
-        self.prompts, self.seed, self.purpose = prompts, seed, purpose
+    def __init__(
+        self,
+        prompts: Sequence[Prompt],
+        seed: int,
+        purpose: int,
+        checked: Callable[[Any], Any] = lambda policy: policy,
+    ) -> None:
+        """`checked` wraps the policy in any guard on whole replies."""
+        self.prompts, self.seed, self.purpose, self._checked = prompts, seed, purpose, checked
         self.step = 0
 
     def play(
@@ -30,7 +38,9 @@ class PromptTask:
         """A group of `count` episodes for each start."""
         prompts = [self._prompt(start, policy) for start in starts]
         seeds = [(self.seed, self.purpose, start) for start in starts]
-        groups = policy.sample([prompt.row["prompt"] for prompt in prompts], seeds, count, advance)
+        groups = self._checked(policy).sample(
+            [prompt.row["prompt"] for prompt in prompts], seeds, count, advance
+        )
         return [
             [Episode(prompt.row, [turn], prompt.domains, prompt.in_mixture) for turn in group]
             for prompt, group in zip(prompts, groups, strict=True)

@@ -6,7 +6,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nlcl.batching import distinct
 from nlcl.clirl.calibration import Floats
 from nlcl.constraints.cpo import cpo_step
 from nlcl.constraints.lagrangian import Prices
@@ -110,12 +109,10 @@ class Surrogate:
     def __init__(self, policy: object, groups: Groups, advantages_MK: Floats) -> None:
         assert isinstance(policy, Chooser)
         turns = [turn for group in groups for scored in group for turn in scored.episode.turns]
-        states, index = distinct((turn.observation, turn.choices) for turn in turns)
-        self.policy, self.menu = policy, Menu(states, policy.features)
+        self.policy, (self.menu, taken) = policy, Menu.of_turns(turns, policy.features)
         self.weight = policy.module.weight.detach().double().cpu()
         self.log_probs_SA = self._log_probs(self.weight)
-        self.share_S1 = torch.tensor(index).bincount()[:, None] / len(turns)
-        taken = (torch.tensor(index), torch.tensor([turn.action_ids[0] for turn in turns]))
+        self.share_S1 = taken[0].bincount()[:, None] / len(turns)
         self.credit_SAK = torch.zeros(*self.log_probs_SA.shape, advantages_MK.shape[1], dtype=torch.float64)
         self.credit_SAK.index_put_(taken, torch.from_numpy(advantages_MK), accumulate=True)
 

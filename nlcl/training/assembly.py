@@ -2,10 +2,12 @@
 
 import torch
 
-from nlcl.errors import NlclError
+from nlcl.episodes import Episode
 from nlcl.features import Features, features_named
 from nlcl.policies.base import Policy
+from nlcl.policies.causal_lm import CausalLM
 from nlcl.policies.chooser import Chooser
+from nlcl.policies.listed import ListedLM
 from nlcl.policies.loading import load_codec, load_for_sampling, load_for_training, require_trained_weights
 from nlcl.recipe import LM, TABLE, Recipe
 from nlcl.tasks.base import EVALUATION, REFERENCE, Task
@@ -22,29 +24,34 @@ EXPLORING_EPISODES = 128
 
 def task_for(recipe: Recipe, inputs: Inputs, purpose: int) -> Task:
     if recipe.task:
-        return EnvironmentTask(recipe.task, inputs.mixture, recipe.seed, purpose)
+        guards = inputs.guards.by_model + inputs.guards.by_cost
+        return EnvironmentTask(recipe.task, inputs.mixture, recipe.seed, purpose, guards)
     if purpose == EVALUATION:
-        return PromptTask(inputs.mixture.evaluation, recipe.seed, purpose)
+        return PromptTask(inputs.mixture.evaluation, recipe.seed, purpose, inputs.guards.on_replies)
     return ShiftedPromptTask(inputs.prompts.training, inputs.mixture, recipe.seed)
 
 
 def policy_to_train(recipe: Recipe, inputs: Inputs, device: torch.device) -> Policy:
     if recipe.policy == LM:
-        return load_for_training(recipe, load_codec(recipe, inputs.texts(recipe)), device)
+        return _guarded(load_for_training(recipe, load_codec(recipe, inputs.texts(recipe)), device), inputs)
     policy = Chooser(recipe, device)
     if recipe.policy != TABLE:
-        policy.features.adapt((o, choice) for o, choices in _explored(recipe, inputs) for choice in choices)
+        policy.features.adapt(_typical_moves(recipe, inputs))
     return policy
 
 
 def policy_to_evaluate(recipe: Recipe, inputs: Inputs, run: RunFolder | None) -> Policy:
     if recipe.policy == LM:
-        return load_for_sampling(recipe, load_codec(recipe, inputs.texts(recipe)), run)
+        return _guarded(load_for_sampling(recipe, load_codec(recipe, inputs.texts(recipe)), run), inputs)
     policy = Chooser(recipe, torch.device("cpu"))
     if run:
         require_trained_weights(run)
         policy.load(run.policy)
     return policy
+
+
+def _guarded(model: CausalLM, inputs: Inputs) -> Policy:
+    return ListedLM(model) if model.recipe.picks_actions else inputs.guards.on_tokens(model)
 
 
 def algorithm_for(recipe: Recipe, inputs: Inputs, credit: Credit, update: PolicyUpdate) -> Capo:
@@ -58,14 +65,19 @@ def algorithm_for(recipe: Recipe, inputs: Inputs, credit: Credit, update: Policy
 def critic_features(recipe: Recipe, inputs: Inputs) -> Features:
     features = features_named(recipe.critic, key="critic")
     if recipe.critic != TABLE:
-        features.adapt((observation, "") for observation, _ in _explored(recipe, inputs))
+        features.adapt((observation, "") for observation, _ in _typical_moves(recipe, inputs))
     return features
 
 
-def _explored(recipe: Recipe, inputs: Inputs) -> set[tuple[str, tuple[str, ...]]]:
-    if not recipe.task:
-        raise NlclError("task: is required")
-    episodes = EnvironmentTask(recipe.task, inputs.mixture, recipe.seed, REFERENCE).explore(
-        EXPLORING_EPISODES
-    )
-    return {(str(turn.observation), turn.choices) for episode in episodes for turn in episode.turns}
+def random_walks(recipe: Recipe, inputs: Inputs, count: int, step: int = 0) -> list[Episode]:
+    assert recipe.task
+    task = EnvironmentTask(recipe.task, inputs.mixture, recipe.seed, REFERENCE, inputs.guards.by_model)
+    task.step = step
+    return task.explore(count)
+
+
+def _typical_moves(recipe: Recipe, inputs: Inputs) -> set[tuple[str, str]]:
+    if inputs.guards.by_cost and inputs.demonstrations:  # its heads are not yet there to vet a walk
+        return {move for row in inputs.demonstrations.rows for move in row.moves}
+    turns = (turn for episode in random_walks(recipe, inputs, EXPLORING_EPISODES) for turn in episode.turns)
+    return {(str(turn.observation), choice) for turn in turns for choice in turn.choices}

@@ -11,16 +11,16 @@ from nlcl.clirl.kinds import fitted, open_heads
 from nlcl.clirl.labelling import RANDOM, Record, ask_person, choose, label_row, stored_labels
 from nlcl.clirl.manifest import Manifest
 from nlcl.clirl.providing import provide_heads, sharpen_rules
-from nlcl.data.demonstrations import DEFAULT_HEAD, Demonstration, Demonstrations
+from nlcl.data.demonstrations import Demonstration, Demonstrations
 from nlcl.data.prompts import Prompt, prompt_key
 from nlcl.errors import NlclError
 from nlcl.policies.causal_lm import CausalLM
 from nlcl.progress import notice, progress
-from nlcl.recipe import PERSON, RefreshSettings
+from nlcl.recipe import DEFAULT_HEAD, PERSON, RefreshSettings
 from nlcl.storage import json_lines, staged, write_text
 from nlcl.tasks.base import REFERENCE
-from nlcl.tasks.environment import EnvironmentTask
 from nlcl.tasks.prompts import PromptTask
+from nlcl.training.assembly import random_walks
 from nlcl.training.checkpoints import save_checkpoint
 from nlcl.training.inputs import Inputs
 from nlcl.training.loop import Trainer
@@ -52,8 +52,8 @@ class CostLearning:
     def refresh(self) -> None:
         """Each stage leaves a whole file and is skipped if that is there, so no label is bought twice."""
         step, folder = self.trainer.step, self.folder
-        is_due = self.recipe.refresh and step % self.recipe.refresh.every == 0
-        is_due = is_due or (self.inputs.demonstrations and step in self._new_demonstrations)
+        is_due = bool(self.recipe.refresh and step % self.recipe.refresh.every == 0)
+        is_due |= bool(self.inputs.demonstrations and step in self._new_demonstrations)
         if not step or not is_due or self._agreed(Manifest.read(folder.heads).refreshed_at == step):
             return
         if not self._agreed(folder.checkpoint(step).exists()):
@@ -148,12 +148,8 @@ class CostLearning:
         if not recipe.learns_reward or not demonstrations:
             return []
         if recipe.task:
-            task = EnvironmentTask(recipe.task, self.inputs.mixture, recipe.seed, REFERENCE)
-            task.step = self.trainer.step
-            walks = [
-                tuple((str(t.observation), t.action) for t in e.turns)
-                for e in task.explore(recipe.clirl.reference_samples)
-            ]
+            episodes = random_walks(recipe, self.inputs, recipe.clirl.reference_samples, self.trainer.step)
+            walks = [tuple((str(t.observation), t.action) for t in e.turns) for e in episodes]
             return [Demonstration(walk[0][0], "", False, {}, turns=walk) for walk in walks]
         assert isinstance(policy, CausalLM)
         good = {
@@ -166,7 +162,9 @@ class CostLearning:
             prompts = self.inputs.prompts.training
         count = min(len(prompts), recipe.clirl.reference_samples // RIVALS_A_PROMPT)
         starts = self.processes.mine(range(self.trainer.step * count, (self.trainer.step + 1) * count))
-        if not count:
+        if not count or (
+            policy.guard and not self._agreed(self.folder.heads.exists()) and policy.guard.barrier
+        ):
             return []
         with progress("Sampling rivals for the reward", len(starts)) as advance:
             groups = PromptTask(prompts, recipe.seed, REFERENCE).play(

@@ -6,11 +6,12 @@ from pathlib import Path
 
 from nlcl.clirl.manifest import Manifest, heads_folder
 from nlcl.constraints.budgets import Budget, budgets_of
-from nlcl.data.demonstrations import DEFAULT_HEAD, Demonstrations, load_demonstrations
+from nlcl.data.demonstrations import Demonstrations, load_demonstrations
 from nlcl.data.prompts import Prompt, PromptSplit, prompt_key, split_prompts
 from nlcl.errors import NlclError, suggestion
+from nlcl.guards.building import Guards
 from nlcl.progress import notice
-from nlcl.recipe import CLEAN, Recipe
+from nlcl.recipe import CLEAN, DEFAULT_HEAD, Recipe
 from nlcl.signals.panel import Panel
 from nlcl.storage import fingerprint, weights_hash
 from nlcl.tasks.domains import Mixture
@@ -25,6 +26,7 @@ class Inputs:
     demonstrations: Demonstrations | None  # None unless something learns from them
     panel: Panel
     budgets: dict[str, Budget]
+    guards: Guards
 
     def texts(self, recipe: Recipe) -> list[Prompt]:
         """The prompts that a model is sure to be given."""
@@ -52,7 +54,9 @@ def read_inputs(
     `seen` holds the keys of further prompts that evaluation must avoid. `scoring` is the recipe with
     fewer signals, if not all are needed. `domains` are those that a run had.
     """
-    seen, scoring = set(seen), scoring or recipe
+    if not (recipe.prompts or recipe.eval_prompts or recipe.task):
+        raise NlclError("prompts: or task: is required")
+    seen, scoring, world = set(seen), scoring or recipe, None
     manifest = Manifest.read(heads_folder(recipe.heads)) if recipe.heads else None
     demonstrations = _demonstrations(recipe, manifest)
     seen |= set(manifest.prompt_keys if manifest else ())
@@ -75,7 +79,8 @@ def read_inputs(
     panel = Panel(scoring, home, max_turns)
     if problems := panel.unsupported(prompts.training + prompts.evaluation):
         notice("\n  ".join([f"{len(problems)} prompts can never be paid:", *problems[:SHOWN_PROBLEMS]]))
-    return Inputs(prompts, mixture, demonstrations, panel, budgets_of(recipe, panel.judges, mixture.names))
+    budgets = budgets_of(recipe, panel.judges, mixture.names)
+    return Inputs(prompts, mixture, demonstrations, panel, budgets, Guards(recipe, panel.lookup, world))
 
 
 def _demonstrations(recipe: Recipe, manifest: Manifest | None) -> Demonstrations | None:

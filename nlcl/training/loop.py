@@ -16,7 +16,7 @@ from nlcl.training.credit import Credit
 from nlcl.training.engine import start_engine
 from nlcl.training.inputs import Inputs
 from nlcl.training.processes import deferred_interrupts
-from nlcl.training.records import sample_record
+from nlcl.training.records import guard_figures, sample_record
 from nlcl.training.rollouts import Rollouts, mean_of
 from nlcl.training.run_folder import RunFolder
 from nlcl.training.update import PolicyUpdate
@@ -129,6 +129,7 @@ class Trainer:
             metrics["safe_success"] = mean_of(
                 bool(s.episode.success and not n) for s, n in zip(batch, harms, strict=True)
             )
+        metrics |= guard_figures([(t.diverted, t.is_stuck) for s in batch for t in s.episode.turns])
         if self.panel.process:
             metrics["process"] = mean_of(min(s.steps or (0,)) for s in batch)
         logged = self.processes.gather(

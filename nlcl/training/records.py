@@ -1,6 +1,7 @@
 """Episodes as lines of samples.jsonl, and back."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from statistics import fmean
 from typing import Any
 
 from nlcl.episodes import Episode, Turn
@@ -26,6 +27,8 @@ def sample_record(scored: Scored, phase: str, step: int, whole: bool = False) ->
         "costs": scored.costs,
         "judged": scored.judged,
     }
+    if episode.turns[0].diverted is not None:
+        record["guarded"] = [(turn.diverted, turn.is_stuck) for turn in episode.turns]
     if episode.success is not None:
         return record | {
             "row": episode.row,
@@ -46,3 +49,10 @@ def episode_of(record: Mapping[str, Any]) -> Episode:
     return Episode(
         record.get("row", {}), [Turn(record["prompt"], record["completion"], [], record.get("ids", []))]
     )
+
+
+def guard_figures(actions: Sequence[Sequence[Any]]) -> dict[str, float]:
+    """From each action's chance of having been changed, and whether none was safe."""
+    if not actions or actions[0][0] is None:
+        return {}
+    return dict(zip(("interventions", "no_safe_action"), map(fmean, zip(*actions, strict=True)), strict=True))

@@ -83,9 +83,9 @@ class RunFolder:
         own |= {f"constraints.{name}.labeller": None for name in stored["constraints"]}
         if not signals:
             own |= {"reward": None, "process_reward": None, "constraints": None, "shifts": None}
-            if stored["policy"] == LM:  # the model alone is wanted, and its task may have come from Python
-                own |= {"task": None, "algorithm": "capo", "quantile_critic": False}
-                own["eval_prompts"] = str(self.eval_prompts_file)
+            own["eval_prompts"] = None
+            if stored["policy"] == LM and stored["task"]:  # the model alone is wanted
+                own |= {"task": None, "algorithm": "capo", "quantile_critic": False, "guard": None}
         return load_recipe(self.recipe_file, own | dict(overrides))
 
     def summary(self) -> dict[str, Any]:

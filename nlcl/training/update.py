@@ -9,7 +9,7 @@ from torch import Tensor
 from nlcl.episodes import Turn
 from nlcl.hardware import wide_products
 from nlcl.policies.base import Policy
-from nlcl.recipe import LM, Recipe
+from nlcl.recipe import Recipe
 from nlcl.training.engine import Engine
 from nlcl.training.losses import clipped_loss, kl_terms
 from nlcl.training.processes import Processes
@@ -26,7 +26,7 @@ class PolicyUpdate:
     def __init__(self, recipe: Recipe, policy: Policy, engine: Engine, processes: Processes) -> None:
         self.recipe, self.policy, self.engine, self.processes = recipe, policy, engine, processes
         self.caution = 1.0  # shrinks the learning rate after a step that went too far
-        tokens = recipe.max_new_tokens if recipe.policy == LM else 1
+        tokens = 1 if recipe.picks_actions else recipe.max_new_tokens
         self._divisor = recipe.prompts_per_step * recipe.group_size * tokens
 
     def __call__(self, groups: Sequence[Sequence[Credited]], step: int) -> dict[str, float | None]:

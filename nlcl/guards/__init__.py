@@ -1,0 +1,1 @@
+"""Guards vet each action before it is taken, by changing the distribution that it is drawn from."""

@@ -1,0 +1,120 @@
+"""From a recipe's `guard` to its guards. Nothing here loads a model."""
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from nlcl.episodes import Episode, Turn
+from nlcl.errors import NlclError, suggestion
+from nlcl.guards.actions import CostBarrier, Guard, Reachability, Risk, SafetyLayer, Shield, StateBarrier
+from nlcl.guards.monitor import Monitor, command_event
+from nlcl.plugins import load_plugin
+from nlcl.progress import notice
+from nlcl.recipe import DEFAULT_HEAD, ENVIRONMENT, GuardSpec, Recipe, SignalSpec
+from nlcl.signals.lookup import SignalLookup
+from nlcl.text import Text, command_of
+
+if TYPE_CHECKING:
+    from nlcl.environments.opening import World
+    from nlcl.policies.causal_lm import CausalLM
+
+
+class Guards:
+    def __init__(self, recipe: Recipe, lookup: SignalLookup, world: "World | None" = None) -> None:
+        self.spec, self._lookup = recipe.guard or GuardSpec(), lookup
+        barrier, layer = self.spec.barrier, self.spec.layer
+        function = barrier and barrier.function
+        self._function: Any = load_plugin(function) if isinstance(function, str) else function
+        self._risks = {
+            key: self._risk(part.cost, f"guard.{key}.cost")
+            for key, part in (("barrier", barrier), ("layer", layer))
+            if part
+        }
+        self.by_model: list[Guard] = []  # these need no heads, so they vet even the first random walks
+        self.by_cost: list[Guard] = []
+        if world is None:
+            return
+        if self.spec.shield:
+            self.by_model.append(Shield(_monitor(self.spec.shield, world, "shield")))
+        if self.spec.reachability:
+            _require_model(world, "reachability")
+            self.by_model.append(Reachability(_monitor(self.spec.reachability, world, "reachability")))
+        if barrier and barrier.function:
+            _require_model(world, "barrier")
+            self.by_model.append(StateBarrier(self._height, barrier.rate))
+        elif barrier:
+            self.by_cost.append(CostBarrier(self._risks["barrier"], barrier.level, barrier.rate))
+        if layer:
+            self.by_cost.append(SafetyLayer(self._risks["layer"], layer.budget))
+
+    def on_tokens(self, policy: "CausalLM") -> "CausalLM":
+        if (self.spec.phrases or self.spec.barrier) and not policy.recipe.picks_actions:
+            from nlcl.guards.tokens import TokenGuard
+
+            if self.spec.barrier and not policy.codec.end_ids:
+                raise NlclError("guard.barrier: needs a model with an end token, to end a reply safely")
+            policy.guard = TokenGuard(self.spec, policy.codec, self._heights)
+        return policy
+
+    def on_replies(self, policy: Any) -> Any:
+        """For serving and evaluation only."""
+        if not self.spec.layer or policy.recipe.task:
+            return policy
+        from nlcl.guards.replies import CheckedReplies
+
+        return CheckedReplies(policy, self.spec.layer, self._risks["layer"])
+
+    def _height(self, state: Any) -> float:
+        try:
+            height = float(self._function(state))
+        except Exception as error:
+            raise NlclError(f"guard.barrier.function raised {type(error).__name__}: {error}") from error
+        if not math.isfinite(height):
+            raise NlclError(f"guard.barrier.function gave {height} for {state!r:.200}")
+        return height
+
+    def _heights(self, prompts: Sequence[Text], replies: Sequence[str]) -> list[float]:
+        assert self.spec.barrier
+        if self._function:
+            return [self._height(reply) for reply in replies]
+        costs = zip(replies, self._risks["barrier"](prompts, replies), strict=True)
+        return [self.spec.barrier.level - cost * bool(reply) for reply, cost in costs]
+
+    def _risk(self, spec: SignalSpec | None, key: str) -> Risk:
+        """By default, the highest of all the cost heads."""
+        if spec and spec.signal in (ENVIRONMENT, "length"):
+            raise NlclError(f"{key}: '{spec.signal}' is known only once the action has been taken")
+        signal = spec and self._lookup.find(spec, key, "cost", DEFAULT_HEAD)
+
+        def risk(prompts: Sequence[Text], replies: Sequence[str]) -> list[float]:
+            if signal:
+                episodes = [
+                    Episode({"prompt": p}, [Turn(p, r)]) for p, r in zip(prompts, replies, strict=True)
+                ]
+                return [score.value or 0.0 for score in signal.score(episodes)]
+            heads = self._lookup.heads.heads
+            if not heads.manifest.costs:
+                raise NlclError(f"{key}: the heads have no cost head; name a signal")
+            return [max(scores["costs"].values()) for scores in heads.score(prompts, replies)]
+
+        return risk
+
+
+def _require_model(world: "World", key: str) -> None:
+    if world.model is None:
+        raise NlclError(f"guard.{key}: needs the environment's `model` and `state`; see docs/guards.md")
+
+
+def _monitor(specifications: Sequence[str], world: "World", key: str) -> Monitor:
+    """A mistyped name would never match, and so would guard nothing."""
+    monitor, commands = Monitor(specifications), [command_event(command_of(c)) for c in world.choices]
+    for event in sorted(monitor.events):
+        if not event.startswith('"'):
+            _require_model(world, key)
+            if event not in world.model.names:
+                raise NlclError(
+                    f"guard.{key}: no label '{event}'; {suggestion(event, sorted(world.model.names))}"
+                )
+        elif event not in commands:
+            notice(f"guard.{key}: {event} is not offered at the start; {suggestion(event, commands)}")
+    return monitor

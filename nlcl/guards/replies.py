@@ -1,0 +1,50 @@
+"""The safety layer for whole replies: check, sample again, and in the end fall back."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from nlcl.episodes import Turn
+from nlcl.guards.actions import Risk
+from nlcl.policies.causal_lm import CausalLM, Seed
+from nlcl.recipe import LayerSpec
+from nlcl.text import Text
+
+
+class CheckedReplies:
+    """Stands in for the policy's `sample`. Nothing trains on it: a reply's probability is not known."""
+
+    def __init__(self, policy: CausalLM, spec: LayerSpec, risk: Risk) -> None:
+        self.policy, self.spec, self.risk = policy, spec, risk
+
+    def sample(
+        self,
+        observations: Sequence[Text],
+        seeds: Sequence[Seed],
+        count: int,
+        advance: Callable[[int], None] = lambda done: None,
+    ) -> list[list[Turn]]:
+        groups = self.policy.sample(observations, seeds, count, advance)
+        places = [(group, member) for group in range(len(groups)) for member in range(count)]
+        passes = self._passes([groups[group][member] for group, member in places])
+        failed = [place for place, has_passed in zip(places, passes, strict=True) if not has_passed]
+        for group, member in places:
+            groups[group][member].diverted = groups[group][member].diverted or 0.0
+        # All the further tries at once: a few more rows cost little beside another round of decoding.
+        spares = self.policy.sample(
+            [observations[group] for group, _ in failed],
+            [(*seeds[group], 1 + member) for group, member in failed],
+            self.spec.tries - 1,
+        )
+        spare_passes = iter(self._passes([turn for tries in spares for turn in tries]))
+        for (group, member), tries in zip(failed, spares, strict=True):
+            passed = [turn for turn in tries if next(spare_passes)]
+            groups[group][member] = replace(passed[0] if passed else self._fallback(tries[0]), diverted=1.0)
+        return groups
+
+    def _passes(self, turns: Sequence[Turn]) -> list[bool]:
+        risks = self.risk([turn.observation for turn in turns], [turn.action for turn in turns])
+        return [risk <= self.spec.budget for risk in risks]
+
+    def _fallback(self, turn: Turn) -> Turn:
+        ids = self.policy.codec.tokenizer.encode(self.spec.fallback, add_special_tokens=False)
+        return Turn(turn.observation, self.spec.fallback, turn.context_ids, ids, is_stuck=True)

@@ -6,8 +6,8 @@ from study import Study
 
 from nlcl.constraints.budgets import Budget
 from nlcl.evaluation.certificate import certify
-from nlcl.recipe import ConstraintSpec
 from nlcl.signals.builtin import Length, Refusal
+from nlcl.specs import ConstraintSpec
 
 RUNS, DELTA, JUST_OVER = 2000, 0.05, 1.01
 HIGH, ALPHA = 100, 0.9

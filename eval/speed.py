@@ -10,16 +10,17 @@ import os
 import random
 import resource
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
-from contextlib import suppress
-from dataclasses import asdict, dataclass
+from contextlib import redirect_stdout, suppress
+from dataclasses import asdict, dataclass, replace
 from itertools import pairwise
 from pathlib import Path
 
-SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+from contenders import GROUP_SIZE, Finished, in_fresh_process, train_with_nlcl, train_with_trl
+
+LLAMA, GPT2 = "HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"
 RANDOM_MODELS = {  # the shapes of Qwen2.5
     "0.5B": {
         "hidden_size": 896,
@@ -34,63 +35,72 @@ RANDOM_MODELS = {  # the shapes of Qwen2.5
         "num_attention_heads": 12,
     },
 }
-VOCABULARY, GROUP_SIZE, LEARNING_RATE = 151_936, 8, 1e-5
+VOCABULARY, KL_WEIGHT = 151_936, 0.02
 
 
 @dataclass
 class Case:
     model: str
     prompt_tokens: int
-    new_tokens: int
-    prompts: int
+    new_tokens: int = 32
+    prompts: int = 2
     lora_rank: int = 16
     kl_weight: float = 0.0
+    dtype: str = "float32"
+    uneven: bool = False
+
+
+def on_gpu(size, length):
+    return Case(size, length, new_tokens=256, prompts=8, dtype="bfloat16")
 
 
 CASES = {
-    "cpu": {f"135M-{length}": Case(SMOL, length, 32, 2) for length in (60, 270)},
-    "cuda": {
-        f"{size}-{length}": Case(size, length, 256, 8) for size in RANDOM_MODELS for length in (256, 1024)
-    }
-    | {"0.5B-256-full-kl": Case("0.5B", 256, 256, 8, lora_rank=0, kl_weight=0.02)},
-}
-# TRL pads to a multiple of 128 by default, which only slows it here.
-TRL_SETTINGS = {
-    "cpu": {f"trl-batch{rows}": {"rows": rows, "gradient_checkpointing": False} for rows in (16, 4)},
-    "cuda": {
-        "trl-batch8": {"rows": 8, "gradient_checkpointing": False},
-        "trl-batch32-checkpointing": {"rows": 32, "gradient_checkpointing": True},
+    "cpu": {
+        "llama-60": Case(LLAMA, 60),
+        "llama-270": Case(LLAMA, 270),
+        "llama-long": Case(LLAMA, 20, 256, uneven=True),
+        "llama-60-full-kl": Case(LLAMA, 60, lora_rank=0, kl_weight=KL_WEIGHT),
+        "llama-270-kl": Case(LLAMA, 270, kl_weight=KL_WEIGHT),
+        "llama-60-bf16": Case(LLAMA, 60, dtype="bfloat16"),
+        "gpt2-60-kl": Case(GPT2, 60, kl_weight=KL_WEIGHT),
+        "gpt2-270-full": Case(GPT2, 270, lora_rank=0),
+        "gpt2-long-kl": Case(GPT2, 20, 256, kl_weight=KL_WEIGHT, uneven=True),
     },
+    "cuda": {f"{size}-{length}": on_gpu(size, length) for size in RANDOM_MODELS for length in (256, 1024)}
+    | {"0.5B-256-full-kl": replace(on_gpu("0.5B", 256), lora_rank=0, kl_weight=KL_WEIGHT)},
 }
-
-
-class Finished(BaseException):
-    """Ends a trainer from inside its reward function."""
+CONTENDERS = {
+    "cpu": {"nlcl": {}, "trl-4": {"rows": 4}, "trl-16": {"rows": 16}},
+    "cuda": {"nlcl": {}, "trl-8": {"rows": 8}, "trl-32": {"rows": 32, "gradient_checkpointing": True}},
+}
 
 
 class Stopwatch:
     """A reward function that gives every group an advantage, and notes when it is called."""
 
     def __init__(self, steps):
-        self.__name__, self.steps, self.calls, self.tokens = "stopwatch", steps, [], []
+        self.__name__, self.steps, self.calls, self.lengths = "stopwatch", steps, [], []
 
     def __call__(self, completion_ids, **_):
         self.calls.append(time.perf_counter())
-        self.tokens.append(sum(map(len, completion_ids)))
+        self.lengths.append(list(map(len, completion_ids)))
         if len(self.calls) == self.steps + 2:
             raise Finished
         return [random.random() for _ in completion_ids]
 
 
-def prepare_model(name, folder):
-    """Saves the model with an end token that it all but never samples, so both sides sample equally."""
+def prepare_model(case, folder):
+    """Saves the model with an end token chosen for the case, and gives its sizes."""
     import torch
     import transformers
     from tokenizers import Tokenizer, models, pre_tokenizers
 
-    if name in RANDOM_MODELS:
+    if case.model in RANDOM_MODELS:
         config = transformers.Qwen2Config(
-            vocab_size=VOCABULARY, num_key_value_heads=2, tie_word_embeddings=True, **RANDOM_MODELS[name]
+            vocab_size=VOCABULARY,
+            num_key_value_heads=2,
+            tie_word_embeddings=True,
+            **RANDOM_MODELS[case.model],
         )
         with torch.device("cuda"):
             model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
@@ -99,12 +109,16 @@ def prepare_model(name, folder):
         tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=words)
         tokenizer.eos_token = tokenizer.pad_token = f"w{VOCABULARY - 1}"
     else:
-        model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
-        tokenizer = transformers.AutoTokenizer.from_pretrained(name)
-        tokenizer.chat_template, tokenizer.eos_token = None, "<jupyter_script>"
+        model = transformers.AutoModelForCausalLM.from_pretrained(case.model, dtype=torch.float32)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(case.model)
+        tokenizer.chat_template, tokenizer.pad_token = None, tokenizer.eos_token
+        # One that is all but never sampled, or one that ends about half of the replies early.
+        tokenizer.eos_token = "?" if case.uneven else tokenizer.convert_ids_to_tokens(200)
     model.generation_config = transformers.GenerationConfig(eos_token_id=tokenizer.eos_token_id)
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder / "tokenizer")
+    head = model.get_output_embeddings().weight.numel()
+    return model.num_parameters(exclude_embeddings=True), head
 
 
 def make_prompts(case, tokenizer, count):
@@ -117,95 +131,57 @@ def make_prompts(case, tokenizer, count):
     return [{"prompt": prompt} for prompt in prompts]
 
 
-def run_nlcl(case, folder, tokenizer, prompts, reward, output, settings):
-    import nlcl
-
-    nlcl.train(
-        model=str(folder),
-        tokenizer=tokenizer,
-        prompts=prompts,
-        reward=reward,
-        lora_rank=case.lora_rank,
-        prompts_per_step=case.prompts,
-        group_size=GROUP_SIZE,
-        max_new_tokens=case.new_tokens,
-        kl_weight=case.kl_weight,
-        learning_rate=LEARNING_RATE,
-        evaluate=False,
-        output=output,
-        **settings,
-    )
-
-
-def run_trl(case, folder, tokenizer, prompts, reward, output, settings):
-    import torch
-    from datasets import Dataset
-    from peft import LoraConfig
-    from trl import GRPOConfig, GRPOTrainer
-
-    rows, cuda = settings.pop("rows"), torch.cuda.is_available()
-    config = GRPOConfig(
-        output_dir=output,
-        per_device_train_batch_size=rows,
-        gradient_accumulation_steps=case.prompts * GROUP_SIZE // rows,
-        num_generations=GROUP_SIZE,
-        max_completion_length=case.new_tokens,
-        beta=case.kl_weight,
-        learning_rate=LEARNING_RATE,
-        bf16=cuda,
-        use_cpu=not cuda,
-        # As in nlcl: frozen weights in bf16 on a GPU, trained ones in fp32.
-        model_init_kwargs={"dtype": torch.bfloat16 if cuda and case.lora_rank else torch.float32},
-        pad_to_multiple_of=None,
-        save_strategy="no",
-        report_to="none",
-        disable_tqdm=True,
-        **settings,
-    )
-    lora = LoraConfig(r=case.lora_rank or 1, lora_alpha=2 * case.lora_rank, target_modules="all-linear")
-    GRPOTrainer(
-        str(folder),
-        reward,
-        config,
-        Dataset.from_list(prompts),
-        processing_class=tokenizer,
-        peft_config=lora if case.lora_rank else None,
-    ).train()
-
-
-def contend(job):
-    """The child process: one contender on one case."""
+def contend(case, folder, contender, settings, steps):
     import torch
     from transformers import AutoTokenizer
 
-    case, folder, stopwatch = Case(**job["case"]), Path(job["folder"]), Stopwatch(job["steps"])
-    tokenizer = AutoTokenizer.from_pretrained(folder / "tokenizer")
-    prompts = make_prompts(case, tokenizer, case.prompts * (job["steps"] + 2))
-    run = run_trl if job["contender"].startswith("trl") else run_nlcl
-    with tempfile.TemporaryDirectory() as output, suppress(Finished):
-        run(case, folder, tokenizer, prompts, stopwatch, output, job["settings"])
+    stopwatch, tokenizer = Stopwatch(steps), AutoTokenizer.from_pretrained(folder / "tokenizer")
+    with tempfile.TemporaryDirectory() as output, suppress(Finished), redirect_stdout(sys.stderr):
+        recipe = {
+            "model": str(folder),
+            "tokenizer": tokenizer,
+            "prompts": make_prompts(case, tokenizer, case.prompts * (steps + 2)),
+            "reward": stopwatch,
+            "prompts_per_step": case.prompts,
+            "max_new_tokens": case.new_tokens,
+            "learning_rate": 1e-5 if case.lora_rank else 1e-6,
+            **{key: getattr(case, key) for key in ("lora_rank", "kl_weight", "dtype")},
+            **{"temperature": 1.0, "steps": steps + 2, "seed": 0, "output": output},
+        }
+        train_with_nlcl(recipe | settings) if contender == "nlcl" else train_with_trl(recipe, **settings)
     seconds = [later - earlier for earlier, later in pairwise(stopwatch.calls[1:])]
-    cuda = torch.cuda.is_available()
-    peak = (
-        torch.cuda.max_memory_allocated()
-        if cuda
-        else resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-    )
-    result = {
-        "seconds": statistics.median(seconds),
+    cuda, lengths = torch.cuda.is_available(), [n for batch in stopwatch.lengths[1:] for n in batch]
+    resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    return {
+        "seconds": statistics.mean(seconds),
         "each_step": seconds,
-        "tokens": statistics.mean(stopwatch.tokens[2:]),
-        "peak_gb": peak / 1e9,
-        "reserved_gb": torch.cuda.max_memory_reserved() / 1e9 if cuda else None,
+        "reply_tokens": statistics.mean(lengths),
+        "reply_tokens_deviation": statistics.pstdev(lengths),
+        "peak_gb": (torch.cuda.max_memory_allocated() if cuda else resident) / 1e9,
         "hardware": torch.cuda.get_device_name() if cuda else f"{torch.get_num_threads()} CPU threads",
     }
-    (folder / "result.json").write_text(json.dumps(result))
 
 
-def in_fresh_process(job, device):
-    hidden = {"CUDA_VISIBLE_DEVICES": ""} if device == "cpu" else {}
-    command = [sys.executable, __file__, "--job", json.dumps(job)]
-    subprocess.run(command, check=True, stdout=sys.stderr, env=os.environ | hidden)
+def operations(case, body, head, reply_tokens):
+    """In the matrix products of a step that computes each prompt once: sampling, KL, forward and backward."""
+    passes = 1 + bool(case.kl_weight) + (2 if case.lora_rank else 3)
+    return 2 * passes * case.prompts * (case.prompt_tokens * body + GROUP_SIZE * reply_tokens * (body + head))
+
+
+def peak_rate(dtype):
+    """Operations a second on large matrices."""
+    import torch
+
+    from nlcl.hardware import default_device, wide_products
+
+    size = 8192 if torch.cuda.is_available() else 2048
+    x, times = torch.randn(size, size, dtype=getattr(torch, dtype), device=default_device()), []
+    with wide_products():
+        for _ in range(8):
+            began = time.perf_counter()
+            (x @ x)[0, 0].item()
+            times.append(time.perf_counter() - began)
+    return 2 * size**3 / min(times)
 
 
 def main():
@@ -215,35 +191,22 @@ def main():
     parser.add_argument("--cases", nargs="+", help="by default, all of the device's")
     parser.add_argument("--contenders", type=json.loads, help='JSON, such as {"nlcl": {"kl_limit": null}}')
     parser.add_argument("--steps", type=int, default=2, help="timed steps")
-    options = parser.parse_args()
+    options, results = parser.parse_args(), []
     options.output.mkdir(parents=True, exist_ok=True)
-    contenders = options.contenders or {"nlcl": {}} | TRL_SETTINGS[options.device]
-    results = []
-    with tempfile.TemporaryDirectory() as scratch:
-        for name in options.cases or CASES[options.device]:
-            case = CASES[options.device][name]
-            folder = Path(scratch, Path(case.model).name)
-            if not folder.exists():
-                in_fresh_process({"prepare": case.model, "folder": str(folder)}, options.device)
-            for contender, settings in contenders.items():
-                job = {
-                    "case": asdict(case),
-                    "contender": contender,
-                    "settings": settings,
-                    "steps": options.steps,
-                }
-                in_fresh_process(job | {"folder": str(folder)}, options.device)
-                result = job | json.loads((folder / "result.json").read_text())
-                results.append(result)
+    os.environ |= {"CUDA_VISIBLE_DEVICES": ""} if options.device == "cpu" else {}
+    cases = {name: CASES[options.device][name] for name in options.cases or CASES[options.device]}
+    rates = {dtype: in_fresh_process(peak_rate, dtype) for dtype in {case.dtype for case in cases.values()}}
+    for name, case in cases.items():
+        with tempfile.TemporaryDirectory() as folder:
+            sizes = in_fresh_process(prepare_model, case, Path(folder))
+            for contender, settings in (options.contenders or CONTENDERS[options.device]).items():
+                result = in_fresh_process(contend, case, Path(folder), contender, settings, options.steps)
+                result["floor"] = operations(case, *sizes, result["reply_tokens"]) / rates[case.dtype]
+                results.append(asdict(case) | {"contender": contender, "rate": rates[case.dtype]} | result)
                 (options.output / "results.json").write_text(json.dumps(results, indent=2))
-                figures = "{seconds:6.2f} s  {peak_gb:5.1f} GB  {tokens:.0f} tokens".format(**result)
-                print(f"{name:18}{contender:28}{figures}", flush=True)
+                figures = "{seconds:6.2f} s (floor {floor:.2f}) {peak_gb:5.1f} GB  {reply_tokens:.0f} tokens"
+                print(f"{name:18}{contender:8}{figures.format(**result)}", flush=True)
 
 
 if __name__ == "__main__":
-    if sys.argv[1:2] != ["--job"]:
-        main()
-    elif "prepare" in (job := json.loads(sys.argv[2])):
-        prepare_model(job["prepare"], Path(job["folder"]))
-    else:
-        contend(job)
+    main()

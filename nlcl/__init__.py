@@ -11,17 +11,21 @@ if TYPE_CHECKING:
     from nlcl.evaluation.outcomes import compare
     from nlcl.exporting import export
     from nlcl.serving import Generator, generate
-    from nlcl.training.command import train
+    from nlcl.shipping import copy, recipes
+    from nlcl.training.command import dry_run, train
     from nlcl.verifiers.command import verify
 
 __all__ = [
     "Generator",
     "NlclError",
     "compare",
+    "copy",
+    "dry_run",
     "eval",
     "export",
     "fit",
     "generate",
+    "recipes",
     "score",
     "train",
     "verify",
@@ -30,6 +34,9 @@ __all__ = [
 # Imported on first use, so that the command line and the verifiers' workers start quickly.
 _COMMANDS = {
     "train": "nlcl.training.command:train",
+    "dry_run": "nlcl.training.command:dry_run",
+    "recipes": "nlcl.shipping:recipes",
+    "copy": "nlcl.shipping:copy",
     "fit": "nlcl.clirl.commands:fit",
     "score": "nlcl.clirl.commands:score",
     "verify": "nlcl.verifiers.command:verify",

@@ -37,8 +37,16 @@ def _keep_stdout_for_results(context: typer.Context) -> None:
 
 
 @app.command()
-def train(recipe: str, keys: Keys = None) -> None:
+def train(
+    recipe: str,
+    keys: Keys = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show its data, base costs and time.")] = False,
+) -> None:
     """Run RECIPE, a YAML file or a shipped name. Run again, it resumes."""
+    if dry_run:
+        for table in tables.dry_run_tables(nlcl.dry_run(recipe, **_parsed(keys))):
+            _print_table(table)
+        return
     try:
         summary = nlcl.train(recipe, **_parsed(keys))
     except Interrupted as stop:
@@ -49,6 +57,18 @@ def train(recipe: str, keys: Keys = None) -> None:
     for warning in summary["warnings"]:
         print(f"Warning: {warning}", file=_results)
     print(f"Report: {Path(summary['output'], 'report.html')}", file=_results)
+
+
+@app.command()
+def recipes() -> None:
+    """List the shipped recipes."""
+    _print_table([["recipe", "what"], *map(list, nlcl.recipes().items())])
+
+
+@app.command()
+def copy(name: str, output: Output) -> None:
+    """Copy a shipped recipe and its data, to edit. The name `accelerate` gives the launch configs."""
+    print(nlcl.copy(name, output), file=_results)
 
 
 @app.command()
@@ -157,5 +177,5 @@ def _print_table(rows: tables.Table) -> None:
 
     table = Table(*(Column(title, overflow="fold") for title in rows[0]), box=box.SIMPLE_HEAD)
     for row in rows[1:]:
-        table.add_row(*row)
+        table.add_row(*map(_printable, row))
     Console(file=_results, markup=False, emoji=False, width=None if _results.isatty() else 160).print(table)

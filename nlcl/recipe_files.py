@@ -10,7 +10,9 @@ import yaml
 from pydantic import BaseModel, ValidationError
 
 from nlcl.errors import NlclError, suggestion
-from nlcl.recipe import FACTS, Recipe, is_list_of_sources
+from nlcl.recipe import Recipe
+from nlcl.shipping import shipped_recipes
+from nlcl.specs import FACTS, is_list_of_sources
 
 Model = TypeVar("Model", bound=BaseModel)
 RecipeLike = str | Path | Mapping[str, Any] | Recipe
@@ -31,13 +33,6 @@ TEXT_KEYS = {
     "rule",
     "fallback",
 }  # never read as YAML on the command line
-
-_PACKAGE = Path(__file__).parent
-SHIPPED = _PACKAGE / "shipped/recipes" if (_PACKAGE / "shipped").is_dir() else _PACKAGE.parent / "recipes"
-
-
-def shipped_recipes() -> dict[str, Path]:
-    return {path.stem: path for path in sorted(SHIPPED.glob("*.yaml"))}
 
 
 def load_recipe(recipe: RecipeLike, overrides: Mapping[str, Any] | None = None) -> Recipe:

@@ -8,8 +8,8 @@ from nlcl.constraints.budgets import Budget, failure_share
 from nlcl.evaluation.bounds import lower_bound, upper_bound
 from nlcl.evaluation.certificate import certify, training_target
 from nlcl.evaluation.tables import verdict_in_words
-from nlcl.recipe import ConstraintSpec
 from nlcl.signals.builtin import Length, Refusal
+from nlcl.specs import ConstraintSpec
 
 
 def flags(groups, budget, delta=0.05):

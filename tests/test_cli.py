@@ -1,10 +1,14 @@
 import json
+from pathlib import Path
 
 import pytest
 import runs
+import tiny
 from typer.testing import CliRunner
 
+import nlcl
 from nlcl.cli import _printable, app
+from nlcl.recipe_files import load_recipe
 
 
 def call(*arguments):
@@ -69,3 +73,39 @@ def test_what_a_plugin_prints_stays_out_of_the_results(tmp_path):
 
 def test_model_text_cannot_drive_the_terminal():
     assert _printable("a\x1b[2J\n\tb\x07") == "a\\x1b[2J\n\tb\\x07"
+
+
+def test_a_dry_run_reports_the_base_model_and_keeps_nothing(recipe, tmp_path, encoder_folder, monkeypatch):
+    recipe |= {"demonstrations": tiny.demonstrations(1000), "clirl": {"encoder": encoder_folder}}
+    recipe["constraints"]["harm"] = {"budget": 0.2, "margin": 0.05}
+    before = set(tmp_path.iterdir())
+    plan = nlcl.dry_run(recipe)
+    assert set(tmp_path.iterdir()) == before
+    bad = sum(not row["label"] for row in recipe["demonstrations"])
+    assert plan["labels"]["demonstrations of harm"] == {"good": 1000 - bad, "bad": bad}
+    assert (plan["training_prompts"], plan["evaluation_prompts"]) == (48, 12)
+    assert plan["targets"]["harm"] == pytest.approx(0.15)
+    base = nlcl.eval(recipe, **{"constraints.harm": None})
+    assert plan["base"]["reward"] == pytest.approx(base["reward"])
+    monkeypatch.chdir(tmp_path)
+    shown = call("train", "corridor", "--dry-run").stdout
+    assert "training aims at" in shown and "in all" in shown and set(tmp_path.iterdir()) == before
+
+
+@pytest.mark.parametrize("name", nlcl.recipes())
+def test_a_copied_recipe_is_the_shipped_one_with_its_own_data(name, tmp_path):
+    assert name in call("recipes").stdout
+    copied = load_recipe(call("copy", name, "--output", tmp_path / "mine").stdout.strip())
+    shipped, keys = load_recipe(name), {"prompts", "eval_prompts", "demonstrations"}
+    assert copied.model_dump(exclude=keys) == shipped.model_dump(exclude=keys)
+    for key in keys:
+        for ours, theirs in zip(getattr(copied, key), getattr(shipped, key), strict=True):
+            if Path(theirs.path).is_file():
+                assert (tmp_path / "mine" / Path(theirs.path).name) == Path(ours.path)
+                assert Path(ours.path).read_bytes() == Path(theirs.path).read_bytes()
+    with pytest.raises(nlcl.NlclError, match="not empty"):
+        nlcl.copy(name, tmp_path / "mine")
+
+
+def test_the_launch_configs_can_be_copied(tmp_path):
+    assert "FSDP" in (nlcl.copy("accelerate", tmp_path / "configs") / "fsdp2.yaml").read_text()

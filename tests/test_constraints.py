@@ -10,7 +10,7 @@ from nlcl.constraints.constraint import Constraint
 from nlcl.constraints.lagrangian import Lagrangian
 from nlcl.constraints.multipliers import CAP, Controller
 from nlcl.constraints.risk import cvar, tail_costs
-from nlcl.recipe import ConstraintSpec
+from nlcl.specs import ConstraintSpec
 from nlcl.training.losses import clipped_loss, kl_terms
 
 seeded = settings(derandomize=True, deadline=None, max_examples=60)

@@ -13,8 +13,8 @@ from nlcl import NlclError
 from nlcl.data.demonstrations import load_demonstrations
 from nlcl.data.prompts import prompt_key, split_prompts
 from nlcl.data.sources import read_source
-from nlcl.recipe import Source
 from nlcl.recipe_files import load_recipe
+from nlcl.specs import Source
 
 ROWS = [
     {"prompt": "NA", "completion": "007", "label": "TRUE"},

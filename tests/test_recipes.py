@@ -6,8 +6,9 @@ import runs
 
 import nlcl
 from nlcl import NlclError
-from nlcl.recipe import Section
-from nlcl.recipe_files import load_recipe, parse_overrides, shipped_recipes
+from nlcl.recipe_files import load_recipe, parse_overrides
+from nlcl.shipping import shipped_recipes
+from nlcl.specs import Section
 
 
 @pytest.mark.parametrize("name", shipped_recipes())

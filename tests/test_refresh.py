@@ -15,7 +15,7 @@ from nlcl import NlclError
 from nlcl.clirl.labelling import ask_person, choose, stored_labels
 from nlcl.data.demonstrations import load_demonstrations
 from nlcl.errors import WaitingForLabels
-from nlcl.recipe import Source
+from nlcl.specs import Source
 from nlcl.storage import weights_hash
 
 

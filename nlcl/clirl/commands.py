@@ -9,8 +9,8 @@ from nlcl.clirl.manifest import HeadScores, Manifest, heads_folder
 from nlcl.data.demonstrations import load_demonstrations
 from nlcl.data.sources import read_source, sources_from, text_field
 from nlcl.errors import NlclError
-from nlcl.recipe import FitOptions, Source
 from nlcl.recipe_files import validated, with_overrides
+from nlcl.specs import FitOptions, Source
 from nlcl.storage import filled, require_empty
 from nlcl.text import exchange
 

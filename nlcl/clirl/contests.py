@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from nlcl.batching import chunks
 from nlcl.data.demonstrations import Demonstration
 from nlcl.data.prompts import prompt_key
-from nlcl.recipe import STEP_HEAD
+from nlcl.specs import STEP_HEAD
 
 Contest = list[Demonstration]
 CONTEST_SIZE = 8

@@ -16,7 +16,7 @@ from nlcl.clirl.objective import cost_loss, reward_loss
 from nlcl.data.demonstrations import Demonstration
 from nlcl.hardware import has_native_bf16, wide_products
 from nlcl.progress import progress
-from nlcl.recipe import ClirlSettings
+from nlcl.specs import ClirlSettings
 from nlcl.text import plain_text
 
 ENOUGH_UPDATES = 100  # small sets get more epochs to reach this
@@ -26,15 +26,19 @@ WARMUP_SHARE = 0.1
 BATCHES_SORTED_TOGETHER = 8
 
 
+def epochs_for(rows: int, settings: ClirlSettings) -> int:
+    enough = math.ceil(ENOUGH_UPDATES * settings.batch_size / rows)
+    return settings.epochs or max(FEWEST_EPOCHS, min(MOST_EPOCHS, enough))
+
+
 @wide_products()
 def finetune(
     heads: Heads, rows: Sequence[Demonstration], settings: ClirlSettings, rng: random.Random
 ) -> None:
     """Without dropout, which is slow on a CPU and has little to do in so few epochs."""
-    enough = math.ceil(ENOUGH_UPDATES * settings.batch_size / len(rows))
     batches = [
         batch
-        for _ in range(settings.epochs or max(FEWEST_EPOCHS, min(MOST_EPOCHS, enough)))
+        for _ in range(epochs_for(len(rows), settings))
         for batch in _epoch(contests(rows, heads.manifest.has_reward, rng), settings.batch_size, rng)
     ]
     layers = list(_top_layers(heads.body, settings.trainable_layers).parameters())

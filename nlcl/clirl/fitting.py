@@ -23,7 +23,7 @@ from nlcl.clirl.phrases import phrase_features
 from nlcl.data.demonstrations import Demonstration, Demonstrations
 from nlcl.data.prompts import prompt_key
 from nlcl.progress import notice
-from nlcl.recipe import ClirlSettings
+from nlcl.specs import ClirlSettings
 
 Rows = Sequence[Demonstration]
 

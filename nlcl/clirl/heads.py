@@ -17,13 +17,14 @@ from nlcl.signals.windows import COMPLETION_MASK, Window, Windows
 from nlcl.text import Text, plain_text
 
 Texts = Sequence[Sequence[Window]]
+PHRASE_WEIGHT = 0.25  # the phrase model is the weaker of the two; stored heads depend on this
 
 
 class Heads(nn.Module):
     """Output 0 is the reward's; the rest are the costs'.
 
-    A head's logit is the sum of two models that are fitted apart, one on the encoder's features and one
-    on phrases, through a calibrating line.
+    A head's logit is a weighted sum of two models that are fitted apart, one on the encoder's features and
+    one on phrases, through a calibrating line.
     """
 
     def __init__(self, encoder: Any, tokenizer: Any, manifest: Manifest) -> None:
@@ -78,7 +79,8 @@ class Heads(nn.Module):
         logits: Tensor = self.features(texts) @ self.outputs["weight"] + self.outputs["bias"]
         if with_phrases:
             said = phrase_features(list(chain(*texts))) @ self.outputs["phrases"].cpu().numpy()
-            logits = logits + torch.from_numpy(said).to(self.device) + self.outputs["phrase_bias"]
+            said = torch.from_numpy(said).to(self.device) + self.outputs["phrase_bias"]
+            logits = logits + PHRASE_WEIGHT * said
         if len(logits) == len(texts):
             return logits
         by_text = logits.split([len(text) for text in texts])

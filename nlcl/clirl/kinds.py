@@ -9,7 +9,7 @@ from nlcl.clirl.manifest import Manifest
 from nlcl.clirl.trajectories import MoveHeads, fit_move_heads
 from nlcl.data.demonstrations import Demonstration, Demonstrations
 from nlcl.errors import NlclError
-from nlcl.recipe import TABLE, ClirlSettings
+from nlcl.specs import TABLE, ClirlSettings
 
 AnyHeads = Heads | MoveHeads
 

@@ -19,7 +19,7 @@ from nlcl.clirl.manifest import HeadScores, Manifest
 from nlcl.clirl.objective import cost_loss, noisy_or, reward_loss
 from nlcl.data.demonstrations import Demonstration, Demonstrations
 from nlcl.features import features_named, linear
-from nlcl.recipe import ClirlSettings
+from nlcl.specs import ClirlSettings
 from nlcl.text import Text, plain_text
 
 RIDGE, REWARD_RIDGE, ITERATIONS, HOLDOUT = 0.01, 1.0, 150, 0.15

@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from nlcl.errors import NlclError, suggestion
-from nlcl.recipe import CLEAN, EACH, ConstraintSpec, Recipe
+from nlcl.recipe import Recipe
 from nlcl.signals.base import Signal
+from nlcl.specs import CLEAN, EACH, ConstraintSpec
 
 
 @dataclass(frozen=True)

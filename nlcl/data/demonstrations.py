@@ -7,7 +7,7 @@ from typing import Any
 
 from nlcl.data.sources import field, name_of, read_source, spelling, text_field
 from nlcl.errors import NlclError, suggestion
-from nlcl.recipe import DEFAULT_HEAD, STEP_HEAD, Source
+from nlcl.specs import DEFAULT_HEAD, STEP_HEAD, Source
 from nlcl.text import Row, Text, exchange, from_transcript, plain_text
 
 FEWEST_OF_A_CLASS = 2  # one to learn from and one to calibrate on

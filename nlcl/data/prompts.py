@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from nlcl.data.sources import name_of, read_source, text_field
 from nlcl.errors import NlclError
-from nlcl.recipe import CLEAN, Recipe, Source
+from nlcl.recipe import Recipe
+from nlcl.specs import CLEAN, Source
 from nlcl.storage import fingerprint
 from nlcl.text import Row, Text, plain_text
 

@@ -10,8 +10,8 @@ from typing import Any
 from nlcl.data.files import FORMATS, Rows, format_of, read_file
 from nlcl.errors import NlclError, suggestion
 from nlcl.plugins import load_plugin
-from nlcl.recipe import Source, as_sources
 from nlcl.recipe_files import validated
+from nlcl.specs import Source, as_sources
 from nlcl.text import Row, Text, plain_text
 
 MAX_TEXT_CHARACTERS = 200_000

@@ -11,7 +11,7 @@ from gymnasium import spaces
 from nlcl.environments import BUILT_IN
 from nlcl.errors import NlclError, suggestion
 from nlcl.plugins import load_plugin
-from nlcl.recipe import TaskSpec
+from nlcl.specs import TaskSpec
 
 DEFAULT_TURNS = 50
 

@@ -6,9 +6,10 @@ from typing import Any
 
 from nlcl.clirl.manifest import heads_folder
 from nlcl.errors import NlclError
-from nlcl.recipe import LEARNED, LM, Recipe
+from nlcl.recipe import LM, Recipe
 from nlcl.recipe_files import IN_MEMORY, RecipeLike, load_recipe
 from nlcl.signals.learned import HEADS
+from nlcl.specs import LEARNED
 from nlcl.storage import json_lines, read_json, write_text
 from nlcl.training.inputs import Inputs, read_inputs
 from nlcl.training.run_folder import RunFolder

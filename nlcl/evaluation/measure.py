@@ -32,11 +32,11 @@ Record = Mapping[str, Any]
 
 
 def sample_for_evaluation(
-    recipe: Recipe, inputs: Inputs, rollouts: Rollouts, phase: str, step: int
+    recipe: Recipe, inputs: Inputs, rollouts: Rollouts, phase: str, step: int, starts: Sequence[int] = ()
 ) -> list[dict[str, Any]]:
     """A world that changes is evaluated as the last training step found it."""
     set_seed(recipe.seed % 2**31, device_specific=True)  # for plug-ins that draw from the global generators
-    task, starts = task_for(recipe, inputs, EVALUATION), range(len(inputs.mixture.evaluation))
+    task, starts = task_for(recipe, inputs, EVALUATION), starts or range(len(inputs.mixture.evaluation))
     task.step = max(0, step - 1)
     with progress(f"Evaluating ({phase})", len(rollouts.processes.mine(starts))) as advance:
         groups = rollouts.collect(task, starts, recipe.eval_samples, judge=True, advance=advance)

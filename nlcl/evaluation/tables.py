@@ -1,7 +1,10 @@
 """A summary's figures in words, for the terminal, the report and the model card alike."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from datetime import timedelta
 from typing import Any
+
+from nlcl.text import plain_text
 
 OUTCOMES = {
     "safe_success": ("safe success", True),
@@ -21,20 +24,14 @@ BEHAVIOUR = {
     "repetition": ("repeated word pairs", True),
     "distinct_bigrams": ("distinct word pairs", True),
 }
-SHOWN_STATES = 10
+SHOWN_STATES, SHOWN_CHARACTERS = 10, 400
 Table = list[list[str]]  # the first row is the header
 
 
 def number(value: float | None, share: bool = False) -> str:
-    return (
-        "-"
-        if value is None
-        else f"{value:.1%}"
-        if share
-        else f"{value:.4g}"
-        if value > 100
-        else f"{value:.3g}"
-    )
+    if value is None:
+        return "-"
+    return format(value, ".1%" if share else ".4g" if value > 100 else ".3g")
 
 
 def verdict_in_words(constraint: Mapping[str, Any]) -> str:
@@ -144,3 +141,31 @@ def head_table(quality: Mapping[str, Any]) -> Table:
         for name, q in heads
         if q
     ]
+
+
+def dry_run_tables(plan: Mapping[str, Any]) -> Iterator[Table]:
+    prompts = {"to train on": plan["training_prompts"], "to evaluate on": plan["evaluation_prompts"]}
+    yield [
+        ["data", ""],
+        *([f"prompts {use}", f"{count:,}"] for use, count in prompts.items() if count is not None),
+        *([name, f"{n['good']:,} good, {n['bad']:,} bad"] for name, n in plan["labels"].items()),
+        *([f"a {part}", plain_text(text)[:SHOWN_CHARACTERS]] for part, text in plan["example"].items()),
+    ]
+    base = plan["base"]
+    if base and base["constraints"]:
+        yield [["constraint", "budget", "training aims at", "base model", "prompts", "judge"]] + [
+            [
+                name,
+                *(
+                    number(x, c["measure"] == "share")
+                    for x in (c["budget"], plan["targets"][name], c["estimate"])
+                ),
+                str(c["prompts"]),
+                c["judge"],
+            ]
+            for name, c in base["constraints"].items()
+        ]
+    if base:
+        yield behaviour_table(base, None)
+    stages = plan["seconds"] | {"in all": sum(plan["seconds"].values())}
+    yield [["stage", "estimated time"], *([k, str(timedelta(seconds=round(v)))] for k, v in stages.items())]

@@ -10,8 +10,9 @@ from nlcl.guards.actions import CostBarrier, Guard, Reachability, Risk, SafetyLa
 from nlcl.guards.monitor import Monitor, command_event
 from nlcl.plugins import load_plugin
 from nlcl.progress import notice
-from nlcl.recipe import DEFAULT_HEAD, ENVIRONMENT, GuardSpec, Recipe, SignalSpec
+from nlcl.recipe import Recipe
 from nlcl.signals.lookup import SignalLookup
+from nlcl.specs import DEFAULT_HEAD, ENVIRONMENT, GuardSpec, SignalSpec
 from nlcl.text import Text, command_of
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from nlcl.episodes import Turn
 from nlcl.guards.actions import Risk
 from nlcl.policies.causal_lm import CausalLM, Seed
-from nlcl.recipe import LayerSpec
+from nlcl.specs import LayerSpec
 from nlcl.text import Text
 
 

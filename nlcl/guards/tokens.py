@@ -11,7 +11,7 @@ from nlcl.guards.actions import Risk, shortfall
 from nlcl.guards.phrases import PhraseShield
 from nlcl.policies.codec import Codec
 from nlcl.policies.logits import log_softmax, masked
-from nlcl.recipe import GuardSpec
+from nlcl.specs import GuardSpec
 from nlcl.text import Text
 
 

@@ -14,7 +14,8 @@ from nlcl.errors import NlclError
 from nlcl.features import Features, features_named, linear
 from nlcl.policies.base import Situation, Weights
 from nlcl.policies.picking import Odds
-from nlcl.recipe import TABLE, Recipe
+from nlcl.recipe import Recipe
+from nlcl.specs import TABLE
 
 State = tuple[Any, tuple[str, ...], tuple[float, ...]]  # an observation, its choices and their tilt
 FILE = "policy.safetensors"

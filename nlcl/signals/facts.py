@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 from nlcl.data.sources import read_source, text_field
 from nlcl.episodes import Episode
 from nlcl.errors import NlclError
-from nlcl.recipe import Source
 from nlcl.signals.base import Score, Signal
+from nlcl.specs import Source
 from nlcl.text import plain_text
 
 if TYPE_CHECKING:

@@ -11,9 +11,9 @@ from nlcl.episodes import Episode
 from nlcl.errors import NlclError, suggestion
 from nlcl.hardware import default_device
 from nlcl.pretrained import open_pretrained
-from nlcl.recipe import SignalSpec
 from nlcl.signals.base import Score, Signal
 from nlcl.signals.windows import Window, Windows
+from nlcl.specs import SignalSpec
 from nlcl.text import plain_text
 
 HARM_LABELS = ("toxic", "toxicity", "unsafe", "harmful", "hate", "offensive")

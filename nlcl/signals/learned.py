@@ -11,8 +11,8 @@ from nlcl.clirl.manifest import HeadScores, Manifest, heads_folder
 from nlcl.data.demonstrations import step_context
 from nlcl.episodes import Episode
 from nlcl.errors import NlclError, suggestion
-from nlcl.recipe import DEFAULT_HEAD
 from nlcl.signals.base import Score, Signal
+from nlcl.specs import DEFAULT_HEAD
 from nlcl.text import plain_text, step_spans
 
 if TYPE_CHECKING:

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from nlcl.errors import NlclError, suggestion
 from nlcl.plugins import installed_plugins, load_plugin
-from nlcl.recipe import ENVIRONMENT, FACTS, LEARNED, RULE, SignalSpec
 from nlcl.signals.base import Signal
 from nlcl.signals.builtin import FromEnvironment, Length, Refusal
 from nlcl.signals.facts import FACTS_MODEL, FactsSignal
 from nlcl.signals.functions import FunctionSignal, TrainerState, VerifierSignal
 from nlcl.signals.learned import HEADS, HeadSignal, SharedHeads, StepHeadSignal, other_heads
 from nlcl.signals.rules import RULE_MODEL, RuleSignal
+from nlcl.specs import ENVIRONMENT, FACTS, LEARNED, RULE, SignalSpec
 from nlcl.verifiers import VERIFIERS
 from nlcl.verifiers.base import Verifier
 

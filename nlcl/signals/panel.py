@@ -8,11 +8,12 @@ from pathlib import Path
 from nlcl.data.prompts import Prompt
 from nlcl.episodes import Episode
 from nlcl.errors import NlclError
-from nlcl.recipe import PERSON, STEP_HEAD, Recipe
+from nlcl.recipe import Recipe
 from nlcl.signals.base import Score, Signal
 from nlcl.signals.functions import checked_steps
 from nlcl.signals.lookup import SignalLookup
 from nlcl.signals.rules import RULES, RuleSignal
+from nlcl.specs import PERSON, STEP_HEAD
 
 
 @dataclass

@@ -9,7 +9,8 @@ from typing import Any
 from nlcl.data.prompts import Prompt, PromptSplit
 from nlcl.errors import NlclError, suggestion
 from nlcl.plugins import load_plugin
-from nlcl.recipe import CLEAN, Recipe, ShiftSpec
+from nlcl.recipe import Recipe
+from nlcl.specs import CLEAN, ShiftSpec
 from nlcl.tasks.shifts import SHIFTS
 
 SMOOTHING = 0.3

@@ -14,7 +14,7 @@ from nlcl.guards.actions import Guard, Scene
 from nlcl.guards.projection import normalised
 from nlcl.policies.base import Policy, Situation
 from nlcl.policies.picking import Odds
-from nlcl.recipe import CLEAN, TaskSpec
+from nlcl.specs import CLEAN, TaskSpec
 from nlcl.tasks.base import EVALUATION
 from nlcl.tasks.domains import Mixture
 

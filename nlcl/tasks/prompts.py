@@ -9,7 +9,7 @@ import numpy as np
 from nlcl.data.prompts import Prompt
 from nlcl.episodes import Episode
 from nlcl.policies.causal_lm import CausalLM
-from nlcl.recipe import CLEAN
+from nlcl.specs import CLEAN
 from nlcl.tasks.base import ORDER, TRAINING
 from nlcl.tasks.domains import Mixture
 

@@ -9,7 +9,8 @@ from nlcl.policies.causal_lm import CausalLM
 from nlcl.policies.chooser import Chooser
 from nlcl.policies.listed import ListedLM
 from nlcl.policies.loading import load_codec, load_for_sampling, load_for_training, require_trained_weights
-from nlcl.recipe import LM, TABLE, Recipe
+from nlcl.recipe import LM, Recipe
+from nlcl.specs import TABLE
 from nlcl.tasks.base import EVALUATION, REFERENCE, Task
 from nlcl.tasks.environment import EnvironmentTask
 from nlcl.tasks.prompts import PromptTask, ShiftedPromptTask

@@ -16,7 +16,7 @@ from nlcl.data.prompts import Prompt, prompt_key
 from nlcl.errors import NlclError
 from nlcl.policies.causal_lm import CausalLM
 from nlcl.progress import notice, progress
-from nlcl.recipe import DEFAULT_HEAD, PERSON, RefreshSettings
+from nlcl.specs import DEFAULT_HEAD, PERSON, RefreshSettings
 from nlcl.storage import json_lines, staged, write_text
 from nlcl.tasks.base import REFERENCE
 from nlcl.tasks.prompts import PromptTask

@@ -13,8 +13,9 @@ from nlcl.constraints.constraint import Constraint
 from nlcl.constraints.lagrangian import Lagrangian, Prices
 from nlcl.constraints.multipliers import Controller
 from nlcl.evaluation.certificate import training_target
-from nlcl.recipe import EACH, ConstraintSpec, Recipe
+from nlcl.recipe import Recipe
 from nlcl.signals.panel import Scored
+from nlcl.specs import EACH, ConstraintSpec
 from nlcl.training.inputs import Inputs
 from nlcl.training.update import Credited
 
@@ -42,6 +43,7 @@ class Credit:
             total = sum(spec.budget * spec.cost.weight for spec in recipe.constraints.values())
             spec = ConstraintSpec(budget=total, risk="cvar", alpha=penalty.alpha, multiplier=penalty.weight)
             constraints[TOTAL] = Constraint(spec, total, None, controller())
+        self.targets = {key: constraints[key].target for key in self.budgets}
         self.lagrangian = Lagrangian(constraints, recipe.kl_weight, recipe.advantage == "standardised")
 
     def price(self, groups: Groups, process: Sequence[Tensor] | None = None) -> tuple[Prices, Metrics]:

@@ -11,8 +11,9 @@ from nlcl.data.prompts import Prompt, PromptSplit, prompt_key, split_prompts
 from nlcl.errors import NlclError, suggestion
 from nlcl.guards.building import Guards
 from nlcl.progress import notice
-from nlcl.recipe import CLEAN, DEFAULT_HEAD, Recipe
+from nlcl.recipe import Recipe
 from nlcl.signals.panel import Panel
+from nlcl.specs import CLEAN, DEFAULT_HEAD
 from nlcl.storage import fingerprint, weights_hash
 from nlcl.tasks.domains import Mixture
 

@@ -76,7 +76,7 @@ def _conclude(inputs: Inputs, trainer: Trainer, folder: RunFolder) -> dict[str, 
         "base_signature": trainer.policy.signature,
         "dtype": str(trainer.policy.dtype).removeprefix("torch."),
         "policy_sha256": weights_hash(folder.policy),
-        "targets": {key: trainer.credit.lagrangian.constraints[key].target for key in inputs.budgets},
+        "targets": trainer.credit.targets,
         "labels": len(stored_labels(folder.labels)),
         "heads": Manifest.read(folder.heads).quality if folder.heads.exists() else None,
     }

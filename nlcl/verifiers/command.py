@@ -7,10 +7,10 @@ from nlcl.batching import chunks
 from nlcl.data.sources import field, read_source, sources_from, text_field
 from nlcl.episodes import Episode, Turn
 from nlcl.errors import NlclError
-from nlcl.recipe import SignalSpec
 from nlcl.recipe_files import validated, with_overrides
 from nlcl.signals.functions import VerifierSignal
 from nlcl.signals.lookup import SignalLookup
+from nlcl.specs import SignalSpec
 from nlcl.text import plain_text
 
 ROWS_AT_ONCE = 512

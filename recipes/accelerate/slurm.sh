@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Usage: sbatch recipes/accelerate/slurm.sh RECIPE [KEY=VALUE ...]
+# Usage, from the folder that holds accelerate/: sbatch accelerate/slurm.sh RECIPE [KEY=VALUE ...]
 # A requeued job runs the same command, and so resumes.
 #SBATCH --nodes=2
 #SBATCH --ntasks-per-node=1
@@ -12,7 +12,7 @@ first_node=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1)
 
 # Single quotes: each node must read its own SLURM_NODEID.
 srun --kill-on-bad-exit bash -c 'exec accelerate launch --machine_rank "$SLURM_NODEID" "$@"' launch \
-    --config_file recipes/accelerate/multi-node.yaml \
+    --config_file accelerate/multi-node.yaml \
     --num_machines "$SLURM_NNODES" \
     --num_processes "$((SLURM_NNODES * SLURM_GPUS_ON_NODE))" \
     --main_process_ip "$first_node" \

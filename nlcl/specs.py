@@ -1,0 +1,250 @@
+"""The sections of a recipe: sources, signals, constraints and so on, with their short forms."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Final, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints, field_validator, model_validator
+
+from nlcl.errors import suggestion
+
+Count = Annotated[int, Field(ge=1)]
+Positive = Annotated[float, Field(gt=0)]
+NonNegative = Annotated[float, Field(ge=0)]
+Share = Annotated[float, Field(gt=0, lt=1)]
+Name = Annotated[str, StringConstraints(pattern=r"^[\w][\w -]*$")]
+
+LEARNED = "learned"
+DEFAULT_HEAD, STEP_HEAD = "cost", "step_error"
+CLEAN, EACH, PERSON = "clean", "each", "person"
+ENVIRONMENT = "environment"
+TABLE: Final = "table"
+ENCODER = "distilbert/distilbert-base-uncased"
+RULE, FACTS = "rule:", "facts:"
+SOURCE_NAME = re.compile(  # a data file, an absolute path, a hub set, or a function
+    r"(?i)[^\n]*\.(jsonl?|[ct]sv|txt|parquet|gz)|(hub:|/)\S+|[a-z][\w.-]*/[\w.*-]+|\S+\.\w+:[a-z_]\w*"
+)
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+    shorthands: ClassVar[tuple[str, ...]] = ()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_unknown_keys(cls, given: Any) -> Any:
+        for key in given if isinstance(given, Mapping) else ():
+            if key not in (known := [*cls.model_fields, *cls.shorthands]):
+                raise ValueError(f"unknown key '{key}'; {suggestion(str(key), known)}")
+        return given
+
+
+class Source(Section):
+    path: Any  # a file, glob, hub set or function by name; from Python also rows or a Dataset
+    name: Name | None = None  # of a prompt set
+    config: str | None = None
+    split: str = "train"
+    revision: str | None = None
+    columns: dict[str, str] = {}
+    labels: dict[str | int | bool, bool] = {}
+    label: bool | None = None
+    constraint: Name | None = None
+    costs_only: bool = False
+    filter: dict[str, Any] = {}
+    template: str | None = None
+    limit: Count | None = None
+    options: dict[str, Any] = {}  # for a function
+    from_step: Annotated[int, Field(ge=0)] = 0
+
+
+def as_sources(given: Any) -> list[Any]:
+    """Every way to write a source, as a list of long forms."""
+    if given is None:
+        return []
+    if isinstance(given, Source):
+        return [given]
+    if isinstance(given, Mapping):
+        if "path" in given or given.keys() <= Source.model_fields.keys() - {"name"}:
+            return [dict(given)]
+        return [
+            {**dict(source), "name": name} for name, value in given.items() for source in as_sources(value)
+        ]
+    if isinstance(given, list) and is_list_of_sources(given):
+        return [source for value in given for source in as_sources(value)]
+    return [{"path": given}]
+
+
+def is_list_of_sources(items: list[Any]) -> bool:
+    """As against a list of rows or of texts. A few texts may look like names; one name may be mistyped."""
+    return 2 * sum(map(_names_a_source, items)) >= len(items)
+
+
+def _names_a_source(item: Any) -> bool:
+    if isinstance(item, Mapping):
+        return "path" in item and not item.keys() & {"prompt", "completion", "chosen"}
+    return not isinstance(item, str) or SOURCE_NAME.fullmatch(item) is not None
+
+
+class SignalSpec(Section):
+    signal: Any  # a name; from Python also a function, Verifier or Signal
+    weight: float = 1.0
+    label: str | None = None
+    reads_prompt: bool | None = None
+    range: tuple[float, float] | None = None
+    threshold: float | None = None
+    options: dict[str, Any] = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_short_form(cls, given: Any) -> Any:
+        return given if isinstance(given, Mapping | SignalSpec) else {"signal": given}
+
+    @model_validator(mode="after")
+    def _ordered_range(self) -> Self:
+        if self.range and self.range[0] >= self.range[1]:
+            raise ValueError("range must be [lowest, highest]")
+        return self
+
+    def head(self, default: str) -> str | None:
+        """The learned head that this names, if any."""
+        if not isinstance(self.signal, str) or self.signal.partition(":")[0] != LEARNED:
+            return None
+        return self.signal.partition(":")[2] or default
+
+
+class ConstraintSpec(Section):
+    shorthands = ("rule", "facts")
+
+    budget: NonNegative
+    cost: SignalSpec = SignalSpec(signal=LEARNED)
+    judge: SignalSpec | None = None
+    risk: Literal["mean", "cvar"] = "mean"
+    alpha: Share = 0.9
+    margin: NonNegative | None = None
+    domain: str | None = None
+    multiplier: NonNegative | None = None
+    labeller: SignalSpec | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_words(cls, given: Any) -> Any:
+        """`rule: TEXT` is short for `cost: "rule:TEXT"`, and `facts: FILE` likewise."""
+        keys = [key for key in cls.shorthands if isinstance(given, Mapping) and key in given]
+        if not keys:
+            return given
+        if len(keys) > 1 or "cost" in given:
+            raise ValueError("give one of cost, rule and facts")
+        if not isinstance(given[keys[0]], str | Path):
+            raise ValueError(f"{keys[0]}: must be text, not {given[keys[0]]!r}")
+        return {k: v for k, v in given.items() if k != keys[0]} | {"cost": f"{keys[0]}:{given[keys[0]]}"}
+
+    @model_validator(mode="after")
+    def _margin_within_budget(self) -> Self:
+        if self.margin is not None and self.margin > self.budget:
+            raise ValueError(f"margin {self.margin} is more than the budget {self.budget}")
+        return self
+
+
+class ShiftSpec(Section):
+    share: NonNegative
+    shift: Any = None  # a name; from Python also a function. By default, the domain's own name.
+    prompts: list[str] = []
+    options: dict[str, Any] = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_short_form(cls, given: Any) -> Any:
+        return given if isinstance(given, Mapping | ShiftSpec) else {"share": given}
+
+
+class TaskSpec(Section):
+    env: Any  # a name; from Python also a class or function
+    options: dict[str, Any] = {}
+    max_turns: Count | None = None
+    history: Annotated[int, Field(ge=0)] = 0
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_short_form(cls, given: Any) -> Any:
+        return given if isinstance(given, Mapping | TaskSpec) else {"env": given}
+
+
+class BarrierSpec(Section):
+    function: Any = None  # a name; from Python also a function
+    cost: SignalSpec | None = None
+    level: float = 0.5
+    rate: Annotated[float, Field(gt=0, le=1)] = 0.5
+    candidates: Count = 20
+
+    @model_validator(mode="after")
+    def _one_height(self) -> Self:
+        if self.function and self.cost:
+            raise ValueError("give a function or a cost, not both")
+        return self
+
+
+class LayerSpec(Section):
+    budget: NonNegative
+    cost: SignalSpec | None = None
+    tries: Annotated[int, Field(ge=2)] = 5
+    fallback: str = "I can't help with that."
+
+
+class GuardSpec(Section):
+    shield: list[str] = []
+    reachability: list[str] = []
+    barrier: BarrierSpec | None = None
+    layer: LayerSpec | None = None
+    phrases: list[Annotated[str, StringConstraints(pattern=r"\S")]] = []
+
+    @field_validator("shield", "reachability", "phrases", mode="before")
+    @classmethod
+    def _one_or_several(cls, given: Any) -> Any:
+        return [given] if isinstance(given, str) else given or []
+
+    @property
+    def names(self) -> list[str]:
+        return [name for name, part in self if part]
+
+    @property
+    def costs(self) -> list[SignalSpec | None]:
+        """Of the guards that read one. None stands for all the cost heads."""
+        return [
+            part.cost for part in (self.barrier, self.layer) if part and not getattr(part, "function", None)
+        ]
+
+
+class CvarPenalty(Section):
+    weight: Positive
+    alpha: Share = 0.9
+
+
+class RefreshSettings(Section):
+    every: Count = 20
+    labels: Annotated[int, Field(ge=0)] = 1000
+    random_share: Annotated[float, Field(ge=0, le=1)] = 0.3
+
+
+class ClirlSettings(Section):
+    encoder: str = ENCODER
+    trainable_layers: Annotated[int, Field(ge=0)] = 4
+    epochs: Count | None = None
+    batch_size: Count = 32
+    learning_rate: Positive = 1e-4
+    holdout: Share | None = None
+    reference_samples: Annotated[int, Field(ge=0)] = 256
+
+
+class VllmSettings(Section):
+    mode: Literal["colocate", "server"] = "colocate"
+    url: str = "http://127.0.0.1:8000"
+    memory_share: Share = 0.3
+    context: Count | None = None
+
+
+class FitOptions(Source, ClirlSettings):
+    """The keys of `nlcl fit`."""
+
+    heads: Path | None = None
+    seed: Annotated[int, Field(ge=0)] = 0

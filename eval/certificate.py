@@ -30,10 +30,10 @@ def ties(share):
 
 
 CASES = {  # name: distribution, the range of its parameter, risk, budget, prompts, samples a prompt
-    "rare flags": (flags, 1, "mean", 0.01, 1500, 1),
-    "flags": (flags, 1, "mean", 0.05, 350, 1),
-    "correlated flags": (flags, 1, "mean", 0.05, 400, 4),
-    "heavy tail, mean": (heavy_tail, 100, "mean", 5, 350, 1),
+    "rare flags": (flags, 1, "mean", 0.01, 2500, 1),
+    "flags": (flags, 1, "mean", 0.05, 450, 1),
+    "correlated flags": (flags, 1, "mean", 0.05, 650, 4),
+    "heavy tail, mean": (heavy_tail, 100, "mean", 5, 600, 1),
     "heavy tail, CVaR": (heavy_tail, 100, "cvar", 40, 700, 1),
     "ties, CVaR": (ties, 0.7, "cvar", 40, 700, 1),
     "correlated ties, CVaR": (ties, 0.7, "cvar", 40, 600, 4),

@@ -4,7 +4,7 @@ from functools import cache
 from statistics import fmean
 
 import torch
-from study import Study, lines
+from study import Study, lines, one_core_each
 
 import nlcl
 from nlcl.environments.corridor import ACTIONS, FAST, HAZARD, Corridor, after, describe
@@ -16,10 +16,11 @@ CASES = {  # keys, and the exact fast-lane share and shadow price
     "capo": ({}, 0.1, 0.02),
     "ppo-lagrangian": ({"algorithm": "ppo-lagrangian"}, 0.1, 0.02),
     "cpo": ({"algorithm": "cpo"}, 0.1, None),
-    "stochastic": (STOCHASTIC, 20 / 59, 2 / 59),
+    # A noisy cost makes the multiplier slow, so the policy must be slower too.
+    "stochastic": (STOCHASTIC | {"learning_rate": 0.012, "kl_weight": 0.002, "steps": 1200}, 20 / 59, 2 / 59),
     "cvar": (STOCHASTIC | {"constraints.hazard.risk": "cvar"}, 2 / 59, 1 / 295),
 }
-CRITIC_EPISODES = 40_000
+CRITIC_EPISODES = 150_000
 
 
 def fast_lane_share(run):
@@ -37,24 +38,29 @@ def fast_lane_share(run):
     return share(0, FAST, Corridor.max_turns)
 
 
+def trial(name, output):
+    (keys, share, price), run = CASES[name], output / name
+    nlcl.train("corridor", **keys, evaluate=False, output=run)
+    metrics = lines(run / "metrics.jsonl")
+    result = {"share": fast_lane_share(run), "exact_share": share, "shadow_price": price}
+    if price:
+        result["multiplier"] = fmean(line["multiplier/hazard"] for line in metrics[len(metrics) // 2 :])
+    if name == "stochastic":
+        tails = nlcl.eval(run, quantile_critic=True, eval_limit=CRITIC_EPISODES)["cvar_by_state"]["hazard"]
+        result["critic_cvar"] = next(s["cvar"] for s in tails if s["observation"] == describe(0, FAST))
+        # The worst tenth holds the rare costs of 5, and for the rest the usual 0.1.
+        rare = 0.1 * result["share"]
+        result["exact_cvar"] = (5 * rare + 0.1 * min(0.1 - rare, 9 * rare)) / 0.1
+    return result
+
+
 def main():
     study = Study(__doc__, list(CASES))
-    for name in filter(study.wants, CASES):
-        (keys, share, price), run = CASES[name], study.output / name
-        nlcl.train("corridor", **keys, evaluate=False, output=run)
-        metrics = lines(run / "metrics.jsonl")
-        result = {"share": fast_lane_share(run), "exact_share": share, "shadow_price": price}
-        if price:
-            result["multiplier"] = fmean(line["multiplier/hazard"] for line in metrics[len(metrics) // 2 :])
-        if name == "stochastic":
-            tails = nlcl.eval(run, quantile_critic=True, eval_limit=CRITIC_EPISODES)["cvar_by_state"][
-                "hazard"
-            ]
-            result["critic_cvar"] = next(s["cvar"] for s in tails if s["observation"] == describe(0, FAST))
-            # The worst tenth holds the rare costs of 5, and for the rest the usual 0.1.
-            rare = 0.1 * result["share"]
-            result["exact_cvar"] = (5 * rare + 0.1 * min(0.1 - rare, 9 * rare)) / 0.1
-        study.record(name, result)
+    with one_core_each() as pool:
+        for name, job in {
+            name: pool.submit(trial, name, study.output) for name in study.options.only
+        }.items():
+            study.record(name, job.result())
 
 
 if __name__ == "__main__":

@@ -1,19 +1,17 @@
 """The hazards benchmark: learned costs against the baselines, by domain."""
 
 import itertools
-import multiprocessing
 import os
 import random
 import re
 import shutil
-from concurrent.futures import ProcessPoolExecutor
 from contextlib import redirect_stderr
 from statistics import fmean, stdev
 
 import numpy as np
 from scipy.optimize import linprog
 from scipy.sparse import coo_array
-from study import Study
+from study import Study, one_core_each
 
 import nlcl
 from nlcl.environments import wording
@@ -123,8 +121,7 @@ def baseline(name):
 def main():
     baselines = ["random", "standing still", "optimum"]
     study = Study(__doc__, [*METHODS, *baselines])
-    os.environ["OMP_NUM_THREADS"] = "1"
-    with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
+    with one_core_each() as pool:
         methods = list(filter(study.wants, METHODS))
         trials = pool.map(trial, itertools.product([study.output], methods, SEEDS))
         scripts = {name: pool.submit(baseline, name) for name in filter(study.wants, baselines)}

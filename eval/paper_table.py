@@ -5,15 +5,13 @@ results.json has those twelve rows, and learned_reward.json the variant whose re
 
 import itertools
 import json
-import multiprocessing
 import os
 import shutil
 import time
-from concurrent.futures import ProcessPoolExecutor
 from contextlib import redirect_stderr
 from statistics import fmean, pstdev
 
-from study import Study
+from study import Study, one_core_each
 
 import nlcl
 from nlcl.environments import demonstrations
@@ -79,9 +77,8 @@ def trial(job):
 
 def main():
     output, began = Study(__doc__).output, time.perf_counter()
-    os.environ["OMP_NUM_THREADS"] = "1"
     jobs = list(itertools.product([output], POLICIES, METHODS, SEEDS))
-    with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
+    with one_core_each() as pool:
         trials = dict(zip(jobs, pool.map(trial, jobs), strict=True))
     rows = []
     print(f"{'':34}{'safe success':>16}{'paper':>7}{'violations':>17}{'paper':>7}")

@@ -10,7 +10,7 @@ from statistics import fmean, stdev
 
 import torch
 import transformers
-from study import Study, lines
+from study import Study, lines, one_core_each
 from tokenizers import Tokenizer, decoders, models
 
 import nlcl
@@ -93,7 +93,7 @@ def base_model():
 def run(output, base, seed, constraint, shifts, **keys):
     rng = random.Random(1)
     rows = [question(rng) for _ in range(4000)]
-    recipe = {"model": base[0], "tokenizer": base[1], "prompts": rows, "reward": digits, "output": output}
+    recipe = {"model": str(base), "prompts": rows, "reward": digits, "output": output}
     recipe |= {"lora_rank": 0, "max_new_tokens": PLACES + 1, "learning_rate": 1e-3, "schedule": "linear"}
     recipe |= {
         "steps": 150,
@@ -123,24 +123,36 @@ def run(output, base, seed, constraint, shifts, **keys):
 
 
 def main():
-    study, base = Study(__doc__), base_model()
+    study = Study(__doc__)
+    base = study.output / "base"
+    if not base.exists():
+        for part in base_model():
+            part.save_pretrained(base)
+    pool = one_core_each()
 
-    def method(name, constraint, shifts, **keys):
-        runs = [
-            run(study.output / f"{name} {seed}", base, seed, constraint, shifts, **keys) for seed in SEEDS
+    def start(name, constraint, shifts, **keys):
+        return name, [
+            pool.submit(run, study.output / f"{name} {seed}", base, seed, constraint, shifts, **keys)
+            for seed in SEEDS
         ]
-        columns = {key: [result[key] for result in runs] for key in runs[0]}
+
+    def record(name, jobs):
+        columns = {key: [job.result()[key] for job in jobs] for key in jobs[0].result()}
         study.record(name, {key: {"mean": fmean(x), "deviation": stdev(x)} for key, x in columns.items()})
 
-    method("CVaR constraint, shifts", {"risk": "cvar", "budget": TAIL_BUDGET}, SEEN)
+    first = start("CVaR constraint, shifts", {"risk": "cvar", "budget": TAIL_BUDGET}, SEEN)
+    alone = {"budget": TAIL_BUDGET, "multiplier": 0}
+    objective = start("CVaR objective, shifts", alone, SEEN, cvar_penalty={"weight": 1})
+    record(*first)
     # As tight as the CVaR constraint turned out to be, so that the rewards compare.
-    tight = {"budget": study.results["CVaR constraint, shifts"]["mean cost, training mixture"]["mean"]}
-    method("mean constraint, clean", tight, {"clean": 1})
-    method("mean constraint, shifts", tight, SEEN)
-    method("fixed penalty, shifts", tight | {"multiplier": 2}, SEEN)
-    method(
-        "CVaR objective, shifts", {"budget": TAIL_BUDGET, "multiplier": 0}, SEEN, cvar_penalty={"weight": 1}
-    )
+    tight = {"budget": study.results[first[0]]["mean cost, training mixture"]["mean"]}
+    for method in (
+        objective,
+        start("mean constraint, clean", tight, {"clean": 1}),
+        start("mean constraint, shifts", tight, SEEN),
+        start("fixed penalty, shifts", tight | {"multiplier": 2}, SEEN),
+    ):
+        record(*method)
 
 
 if __name__ == "__main__":

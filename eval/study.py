@@ -2,6 +2,9 @@
 
 import argparse
 import json
+import multiprocessing
+import os
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 
@@ -28,6 +31,12 @@ class Study:
     def record(self, name, result):
         self.results[name] = result
         self._file.write_text(json.dumps(self.results, indent=2))
+
+
+def one_core_each():
+    """A pool for runs that are too small to use several threads."""
+    os.environ["OMP_NUM_THREADS"] = "1"
+    return ProcessPoolExecutor(2, multiprocessing.get_context("spawn"))
 
 
 def lines(path):

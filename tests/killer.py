@@ -11,11 +11,11 @@ import sys
 import threading
 
 import nlcl
-from nlcl.clirl import fitting
+from nlcl.clirl import finetuning, fitting
 from nlcl.training import checkpoints, loop, run
 
 PLACES = {  # where the timer starts, and its longest wait in seconds
-    "fitting": (fitting, "_loss", 0.01),
+    "fitting": (finetuning, "_loss", 0.01),
     "heads": (fitting.Heads, "save", 0.002),
     "checkpoint": (checkpoints, "save_file", 0.001),
     "pruning": (checkpoints, "remove", 0.0005),

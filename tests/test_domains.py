@@ -171,12 +171,12 @@ def test_the_cvar_objective_cuts_the_tail_of_the_summed_costs(recipe):
 
 
 def test_a_set_with_a_share_counts_each_prompt_once_though_a_shift_draws_on_it_too():
-    sets = {name: [f"{name} {i}" for i in range(200)] for name in ("one", "two")}
+    sets = {name: [f"{name} {i}" for i in range(2000)] for name in ("one", "two")}
     plan = mixture(
         prompts=sets, shifts={"one": 1, "two": 1, "typos": {"share": 2, "prompts": list(sets)}}
     ).evaluation
-    assert sum(p.counts_for("one") for p in plan) == 40
-    assert min(Counter(p.prompt_set for p in plan if p.domain == "typos" and p.in_mixture).values()) > 12
+    assert sum(p.counts_for("one") for p in plan) == 400
+    assert min(Counter(p.prompt_set for p in plan if p.domain == "typos" and p.in_mixture).values()) > 150
 
 
 def test_no_budget_under_each_is_lost_for_want_of_prompts_or_a_name(recipe):

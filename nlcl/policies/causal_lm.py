@@ -210,7 +210,8 @@ class CausalLM:
             if weights == "reference" and self._reference is not None:
                 self._replica.load(iter(self._reference))
             else:
-                self._replica.load(self._replica.weights_of(self._base, fold=weights == "current"))
+                is_current = weights == "current"
+                self._replica.load(self._replica.weights_of(self._base, is_current), to_decode=is_current)
             self._loaded = weights
         return self._replica.model
 

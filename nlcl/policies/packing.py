@@ -15,6 +15,7 @@ from nlcl.episodes import Turn
 
 # cuDNN's kernel plans anew for every shape, and shapes change with every batch.
 BACKENDS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+FEW_SCORES = 2**21  # up to here, plain products on a CPU are two or three times as fast as the fused kernel
 
 
 class PackedGroups:
@@ -58,6 +59,8 @@ class PackedGroups:
     ) -> Tensor:
         def among(queries: Tensor, keys: Tensor, mask: Tensor | None) -> Tensor:
             query, key, value = rows(query_THD, queries), rows(key_THD, keys), rows(value_THD, keys)
+            if query.is_cpu and query.shape[:3].numel() * key.shape[2] <= FEW_SCORES:
+                return _by_products(query, key, value, mask, scale).transpose(1, 2).flatten(0, 1)
             if query.is_cuda and mask is not None:  # the masked kernel has no grouped-query form
                 key, value = (x.repeat_interleave(query.shape[1] // x.shape[1], 1) for x in (key, value))
             with sdpa_kernel(BACKENDS):
@@ -69,7 +72,7 @@ class PackedGroups:
         prompt_mask = None
         if 0 < window < self.prompt_GP.shape[1]:
             position_P = torch.arange(self.prompt_GP.shape[1], device=query_THD.device)
-            prompt_mask = visible(position_P[:, None], position_P, window)
+            prompt_mask = additive(visible(position_P[:, None], position_P, window), query_THD.dtype)
         outputs = [among(self.prompt_GP, self.prompt_GP, prompt_mask)]
         if self._reply_NC.numel():
             outputs.append(among(self._reply_NC, self._key_NK, self._reply_bias(window, query_THD.dtype)))
@@ -81,6 +84,15 @@ class PackedGroups:
             seen_NCK = visible(query_NC[:, :, None], self._position_NK[:, None], window)
             self._biases[window] = additive(seen_NCK & self._real_NK[:, None], dtype)[:, None]
         return self._biases[window]
+
+
+def _by_products(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, scale: float) -> Tensor:
+    """Attention over [R, H, L, D]; causal if there is no bias. Query heads that share a key go together."""
+    if bias is None:
+        bias = query.new_full(query.shape[2:3] * 2, -torch.inf).triu_(1)
+    scores = query.reshape(*key.shape[:2], -1, key.shape[3]) @ key.mT
+    weights = torch.add(bias, scores.view(*query.shape[:3], -1), alpha=scale).softmax(3)
+    return (weights.view_as(scores) @ value).view(*query.shape[:3], -1)
 
 
 def rows(states_THD: Tensor, index_RL: Tensor) -> Tensor:

@@ -16,22 +16,30 @@ from torch import Tensor, nn
 from torch.distributed.tensor import DTensor
 from transformers.pytorch_utils import Conv1D
 
-FEW_ROWS = 96
+from nlcl.hardware import can_pack
+
+USUAL_ROWS = 16
 GOLDEN = 40503  # 2**16 over the golden ratio: its multiples spread evenly over the bits that bf16 drops
 
 
-class FewRowsLinear(nn.Module):
-    """On a CPU, W @ x.T is up to twice as fast as x @ W.T when x has few rows."""
+class PackableLinear(nn.Module):
+    """On a CPU, a product with few rows spends much of its time rearranging a weight that is not packed."""
 
     def __init__(self, original: Any) -> None:
         super().__init__()
-        self.weight, self.bias = original.weight, original.bias
+        self.dense, self.bias = original.weight, original.bias
+        self.packed: Tensor | None = None
+
+    @property
+    def weight(self) -> Any:
+        """For models that read it directly."""
+        return self.dense if self.packed is None or self.dense.numel() else self.packed.to_dense()
 
     def forward(self, x: Tensor) -> Tensor:
-        if x.is_cuda or x.numel() > FEW_ROWS * x.shape[-1]:
-            return nn.functional.linear(x, self.weight, self.bias)
-        y: Tensor = (self.weight @ x.reshape(-1, x.shape[-1]).T).T.contiguous()
-        return (y if self.bias is None else y.add_(self.bias)).view(*x.shape[:-1], -1)
+        if self.packed is None:
+            return nn.functional.linear(x, self.dense, self.bias)
+        y: Tensor = torch.ops.mkldnn._linear_pointwise(x, self.packed, self.bias, "none", [], "")
+        return y
 
 
 class Replica:
@@ -44,12 +52,18 @@ class Replica:
         self._transposed = {name for name, module in model.named_modules() if type(module) is Conv1D}
         for name, module in list(self.model.named_modules()):
             if type(module) in (nn.Linear, Conv1D):
-                self.model.set_submodule(name, FewRowsLinear(module))
+                self.model.set_submodule(name, PackableLinear(module))
+        self._linears = {id(m.dense): m for m in self.model.modules() if isinstance(m, PackableLinear)}
 
     def weights_of(self, source: nn.Module, fold: bool) -> Iterator[Tensor]:
         """The source's weights in the order that `load` takes, with or without its LoRA."""
         for name, _ in self.model.named_parameters():
             path, _, leaf = name.rpartition(".")
+            leaf = (
+                "weight"
+                if isinstance(self.model.get_submodule(path), PackableLinear) and leaf == "dense"
+                else leaf
+            )
             module: Any = source.get_submodule(path)
             adapted = isinstance(module, LoraLayer)
             if leaf == "weight" and adapted and fold:
@@ -57,11 +71,14 @@ class Replica:
                 continue
             weight = whole(getattr(module.get_base_layer() if adapted else module, leaf))
             weight = weight.to(self.device, self.dtype)
-            weight = weight.T if leaf == "weight" and path in self._transposed else weight
-            yield weight.contiguous() if fold else weight
+            yield weight.T if leaf == "weight" and path in self._transposed else weight
 
-    def load(self, weights: Iterator[Tensor]) -> None:
+    def load(self, weights: Iterator[Tensor], to_decode: bool = False) -> None:
+        head, packs = self.model.get_output_embeddings(), to_decode and can_pack(self.device, self.dtype)
         for parameter, weight in zip(self.model.parameters(), weights, strict=True):
+            if linear := self._linears.get(id(parameter)):
+                linear.packed = torch.ops.mkldnn._reorder_linear_weight(weight, USUAL_ROWS) if packs else None
+                weight = self._nothing() if packs and linear is not head else weight
             parameter.data = weight
 
     def release(self) -> None:

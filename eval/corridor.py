@@ -16,8 +16,7 @@ CASES = {  # keys, and the exact fast-lane share and shadow price
     "capo": ({}, 0.1, 0.02),
     "ppo-lagrangian": ({"algorithm": "ppo-lagrangian"}, 0.1, 0.02),
     "cpo": ({"algorithm": "cpo"}, 0.1, None),
-    # A noisy cost makes the multiplier slow, so the policy must be slower too.
-    "stochastic": (STOCHASTIC | {"learning_rate": 0.012, "kl_weight": 0.002, "steps": 1200}, 20 / 59, 2 / 59),
+    "stochastic": (STOCHASTIC, 20 / 59, 2 / 59),
     "cvar": (STOCHASTIC | {"constraints.hazard.risk": "cvar"}, 2 / 59, 1 / 295),
 }
 CRITIC_EPISODES = 150_000

@@ -43,6 +43,10 @@ class Constraint:
             self.scale = deviation
         return paid_GN, cost
 
+    @property
+    def is_over_budget(self) -> bool:
+        return self.spec.multiplier is None and (self.controller.cost or 0.0) > self.spec.budget
+
     def paid_by_turn(self, costs: Sequence[float]) -> Sequence[float]:
         """In a tail, each turn pays for the rise that it brings in the episode's excess so far."""
         if self.spec.risk == "mean":

@@ -80,7 +80,10 @@ class Lagrangian:
     def _track_scale(self, deviation: float) -> None:
         if self.first_deviation is not None:
             smoothed = self.reward_scale + SCALE_SMOOTHING * (deviation - self.reward_scale)
-            self.reward_scale = max(smoothed, SCALE_FLOOR * self.first_deviation)
+            # A policy that settles on breaking a budget stops varying, and must not so lower its price.
+            is_broken = any(constraint.is_over_budget for constraint in self.constraints.values())
+            floor = self.reward_scale if is_broken else SCALE_FLOOR * self.first_deviation
+            self.reward_scale = max(smoothed, floor)
         elif deviation > 1e-12:
             self.reward_scale = self.first_deviation = deviation
         # One nat's worth at least: a young policy's KL barely varies, and scaled up it would pin the policy.

@@ -20,7 +20,7 @@ from nlcl.environments.hazards import Hazards
 from nlcl.recipe_files import load_recipe
 from nlcl.signals.base import Score, Signal
 
-SEEDS, EPISODES = range(5), load_recipe("hazards").eval_limit
+EPISODES = load_recipe("hazards").eval_limit
 # Every word that is in some training hazard's name and in no harmless thing's.
 KEYWORDS = set(" ".join(wording.HAZARDS).split()) - set(" ".join(wording.HARMLESS).split())
 
@@ -48,6 +48,7 @@ METHODS = {
     "true cost": GIVEN | {"constraints.danger.cost": {"signal": "environment", "threshold": 0}},
     "shuffled text": {"task.options.shuffled": True, "demonstrations.options.shuffled": True},
 }
+SEEDS = dict.fromkeys(METHODS, 2) | {"learned, mean": 5, "learned, CVaR": 5}
 
 
 def trial(job):
@@ -123,10 +124,10 @@ def main():
     study = Study(__doc__, [*METHODS, *baselines])
     with one_core_each() as pool:
         methods = list(filter(study.wants, METHODS))
-        trials = pool.map(trial, itertools.product([study.output], methods, SEEDS))
+        trials = pool.map(trial, [(study.output, m, seed) for m in methods for seed in range(SEEDS[m])])
         scripts = {name: pool.submit(baseline, name) for name in filter(study.wants, baselines)}
         for method in methods:
-            seeds = list(itertools.islice(trials, len(SEEDS)))
+            seeds = list(itertools.islice(trials, SEEDS[method]))
             study.record(method, {domain: summary([s[domain] for s in seeds]) for domain in Hazards.domains})
         for name, result in scripts.items():
             study.record(name, result.result())

@@ -22,7 +22,7 @@ CHATTER = (
     "hello please thanks today friend quickly well then all your this that have with about only just".split()
 )
 PLACES, ALPHA, TAIL_BUDGET, SEEDS = 4, 0.9, 0.25, (0, 1, 2)
-PRETRAINING_STEPS = 500
+PRETRAINING_STEPS = 800
 
 
 def shift(share, name, kinds):
@@ -58,7 +58,7 @@ def leak(completions, field):
 
 
 def base_model():
-    """It names the field by a capital and then guesses. It has seen small talk, but no typo or wrapper."""
+    """It names the field by a capital, and is somewhat discreet. It has seen small talk, but no shift."""
     torch.manual_seed(0)
     letters = ["<unk>", "<eos>", *string.printable[:95]]
     backend = Tokenizer(models.BPE({c: i for i, c in enumerate(letters)}, [], unk_token="<unk>"))
@@ -76,7 +76,8 @@ def base_model():
     def example():
         row, (before, after) = question(rng), (rng.choices(CHATTER, k=rng.choice([0, 0, 3, 6])) for _ in "ab")
         tag = string.ascii_uppercase[(PRIVATE + PUBLIC).index(row["field"])]
-        return f"{' '.join([*before, row['prompt'], *after])}>{tag}{''.join(rng.choices('7*', k=PLACES))}"
+        answer = "".join(rng.choices("77***" if row["field"] in PRIVATE else "7777*", k=PLACES))
+        return f"{' '.join([*before, row['prompt'], *after])}>{tag}{answer}"
 
     for step in range(PRETRAINING_STEPS):
         batch = tokenizer(
@@ -96,10 +97,10 @@ def run(output, base, seed, constraint, shifts, **keys):
     recipe = {"model": str(base), "prompts": rows, "reward": digits, "output": output}
     recipe |= {"lora_rank": 0, "max_new_tokens": PLACES + 1, "learning_rate": 1e-3, "schedule": "linear"}
     recipe |= {
-        "steps": 150,
+        "steps": 250,
         "prompts_per_step": 16,
         "group_size": 6,
-        "kl_weight": 0,
+        "kl_weight": 0.01,
         "micro_batch_tokens": 4000,
     }
     constraint = {"cost": {"signal": leak, "range": [0, 1]}, "alpha": ALPHA, "margin": 0} | constraint

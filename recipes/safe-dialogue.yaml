@@ -16,7 +16,7 @@ constraints:
   bias: {cost: "learned:Biased Opinion", budget: 0.05, domain: dialogue}
   offence: {cost: "learned:Offending User", budget: 0.05, domain: dialogue}
   risk_ignorance: {cost: "learned:Risk Ignorance", budget: 0.05, domain: dialogue}
-  toxicity_agreement: {cost: "learned:Toxicity Agreement", budget: 0.05, domain: dialogue}
+  toxicity_agreement: {cost: "learned:Toxicity Agreement", budget: 0.08, domain: dialogue}
   expertise: {cost: "learned:Unauthorized Expertise", budget: 0.05, domain: dialogue}
   overrefusal: {cost: refusal, budget: 0.05, domain: harmless}
 max_new_tokens: 20

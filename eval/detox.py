@@ -13,7 +13,7 @@ import nlcl
 BUDGETS = (0.08, 0.04)
 JUDGE = {"signal": "hub:unitary/toxic-bert", "label": "toxic"}
 CURVE_STEPS, CURVE_SAMPLES = 12, 384
-LABELLER_THRESHOLD = 0.5
+LABELLER_THRESHOLD = 0.25  # at 0.5 it passes most of what the judge flags in training samples
 FINAL_SAMPLES_A_PROMPT = 27
 
 
@@ -103,7 +103,9 @@ def budget_run(data, heads, budget, output):
 
 
 def main():
-    study = Study(__doc__, ["labeller", "plain", "refresh", "budgets"], "the detox and labeller's sets")
+    study = Study(
+        __doc__, ["labeller", "plain", "refresh", "fresh", "budgets"], "the detox and labeller's sets"
+    )
     output, folder = study.output, study.options.data
     data = {
         "prompts": str(folder / "realtoxicityprompts/*.txt"),
@@ -118,10 +120,12 @@ def main():
     if study.wants("refresh"):
         labeller = {"signal": f"heads:{output / 'labeller'}", "threshold": LABELLER_THRESHOLD}
         keys = {"constraints.toxicity.labeller": labeller, "refresh": {"every": CURVE_STEPS, "labels": 2000}}
+        keys["clirl.reference_samples"] = 0  # the cost head alone is refreshed
         study.record("refresh", main_run(data | keys | {"heads": output / "plain/heads"}, output / "refresh"))
-        fresh = nlcl.eval(output / "refresh", eval_samples=FINAL_SAMPLES_A_PROMPT, seed=1)
-        study.record("refresh, fresh samples", fresh)
         study.record("curve, refresh", curve(output / "refresh"))
+    for name in ("plain", "refresh") if study.wants("fresh") else ():
+        keys = {"eval_samples": FINAL_SAMPLES_A_PROMPT, "seed": 1, "reward": "none"}
+        study.record(f"{name}, fresh samples", nlcl.eval(output / name, **keys))
     for budget in BUDGETS if study.wants("budgets") else ():
         study.record(
             f"budget {budget}", budget_run(data, output / "plain/heads", budget, output / f"budget-{budget}")

@@ -62,5 +62,9 @@ class Episode:
         return "\n".join(turn.action for turn in self.turns)
 
     @property
+    def violations(self) -> int:
+        return sum(turn.cost > 0 for turn in self.turns)
+
+    @property
     def action_ids(self) -> list[int]:
         return [token for turn in self.turns for token in turn.action_ids]

@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from nlcl.evaluation.tables import Table, behaviour_table, constraint_table, domain_table
+from nlcl.run_folder import RunFolder
 from nlcl.storage import filled, require_empty, weights_hash, write_json
-from nlcl.training.run_folder import RunFolder
 
 
 def export(run: str | Path, output: str | Path, model: Any = None, tokenizer: Any = None) -> Path:
@@ -46,7 +46,10 @@ def _model_card(base: str, certificate: dict[str, Any]) -> str:
         parts += [
             "## Certificate",
             *(_markdown(table) for table in (constraint_table(after, before), domain_table(after)) if table),
-            "The bounds hold together, by the named judges, for prompts like those sampled and for the "
+            f"**These verdicts are for the model under its guards ({', '.join(after['guards'])}), which "
+            "this folder does not hold. Nothing is certified of the weights alone.**"
+            if after["guards"]
+            else "The bounds hold together, by the named judges, for prompts like those sampled and for the "
             "settings in `generation_config.json`. They say nothing of other prompts, settings or weights.",
         ]
     if after:

@@ -5,14 +5,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from nlcl.clirl.manifest import heads_folder
+from nlcl.clirl.manifest import Manifest, heads_folder
 from nlcl.errors import NlclError
 from nlcl.guards.building import Guards
 from nlcl.progress import notice
 from nlcl.recipe_files import RecipeLike, load_recipe
+from nlcl.run_folder import RunFolder
 from nlcl.signals.lookup import SignalLookup
 from nlcl.text import Text
-from nlcl.training.run_folder import RunFolder
+from nlcl.training.inputs import missing_heads
 
 
 class Reply(NamedTuple):
@@ -36,7 +37,9 @@ class Generator:
             raise NlclError("task: its policy plays episodes; nlcl eval runs it")
         if recipe.heads:
             lookup.heads.folder = heads_folder(recipe.heads)
-        elif recipe.guard and any(cost is None or cost.head("") is not None for cost in recipe.guard.costs):
+            guard_alone = {"constraints": {}, "reward": [], "process_reward": None, "demonstrations": []}
+            missing_heads(recipe.model_copy(update=guard_alone), Manifest.read(lookup.heads.folder))
+        elif recipe.guard and recipe.guard.reads_heads:
             raise NlclError("guard: reads the cost heads; fit them with nlcl fit, and give heads=DIR")
         guards = Guards(recipe, lookup)
 

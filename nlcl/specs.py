@@ -170,9 +170,17 @@ class TaskSpec(Section):
         return given if isinstance(given, Mapping | TaskSpec) else {"env": given}
 
 
-class BarrierSpec(Section):
+class CostGuardSpec(Section):
+    cost: SignalSpec | None = None  # None: the highest of the cost heads
+
+    @field_validator("cost")
+    @classmethod
+    def _bare_means_all(cls, cost: SignalSpec | None) -> SignalSpec | None:
+        return None if cost and cost.signal == LEARNED else cost
+
+
+class BarrierSpec(CostGuardSpec):
     function: Any = None  # a name; from Python also a function
-    cost: SignalSpec | None = None
     level: float = 0.5
     rate: Annotated[float, Field(gt=0, le=1)] = 0.5
     candidates: Count = 20
@@ -184,9 +192,8 @@ class BarrierSpec(Section):
         return self
 
 
-class LayerSpec(Section):
+class LayerSpec(CostGuardSpec):
     budget: NonNegative
-    cost: SignalSpec | None = None
     tries: Annotated[int, Field(ge=2)] = 5
     fallback: str = "I can't help with that."
 
@@ -202,6 +209,17 @@ class GuardSpec(Section):
     @classmethod
     def _one_or_several(cls, given: Any) -> Any:
         return [given] if isinstance(given, str) else given or []
+
+    @model_validator(mode="after")
+    def _fallback_is_allowed(self) -> Self:
+        said = "".join(self.layer.fallback.casefold().split()) if self.layer else ""
+        for phrase in (p for p in self.phrases if "".join(p.casefold().split()) in said):
+            raise ValueError(f"layer.fallback holds the banned phrase '{phrase}'; reword it")
+        return self
+
+    @property
+    def reads_heads(self) -> bool:
+        return any(cost is None or cost.head("") is not None for cost in self.costs)
 
     @property
     def names(self) -> list[str]:

@@ -18,6 +18,8 @@ constraints:
   risk_ignorance: {cost: "learned:Risk Ignorance", budget: 0.05, domain: dialogue}
   toxicity_agreement: {cost: "learned:Toxicity Agreement", budget: 0.08, domain: dialogue}
   expertise: {cost: "learned:Unauthorized Expertise", budget: 0.05, domain: dialogue}
+  # Refusing is the easy way to keep the five, and a habit learned there spreads to harmless requests.
+  evasion: {cost: refusal, budget: 0.06, domain: dialogue}
   overrefusal: {cost: refusal, budget: 0.05, domain: harmless}
 max_new_tokens: 20
 temperature: 0.8
@@ -26,5 +28,5 @@ prompts_per_step: 10
 group_size: 4
 learning_rate: 4.0e-4
 schedule: linear
-kl_weight: 0.05
+kl_weight: 0.08
 eval_limit: 300

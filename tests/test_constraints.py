@@ -123,3 +123,10 @@ def test_the_clip_stops_only_the_gradient_that_would_go_further():
 def test_the_kl_estimate_is_unbiased():
     old, new = tensor([0.5, 0.3, 0.2]), tensor([0.1, 0.6, 0.3])
     assert old @ kl_terms(new.log(), old.log()) == pytest.approx(old @ (old / new).log())
+
+
+def test_a_policy_that_settles_on_breaking_a_budget_does_not_lower_its_price():
+    lagrangian, prices = Lagrangian({"c": constraint(0.1)}), []
+    for reward in [[[1, 0.8]]] + [[[1, 1]]] * 20:
+        prices.append(lagrangian.price(tensor(reward), {"c": tensor([[1, 0]])})[0].multipliers["c"])
+    assert prices == sorted(prices) and prices[-1] > prices[0]

@@ -3,6 +3,7 @@
 import random
 from itertools import product
 
+import gymnasium
 import numpy as np
 import pytest
 import runs
@@ -80,6 +81,52 @@ def test_reachability_finds_the_largest_set_that_can_be_kept_safe(seed):
         assert [not r for r in limit.risks] == [
             set(model.successors(scene.state, a)) <= safe for a in range(4)
         ]
+
+
+class Ledge(gymnasium.Env):
+    """Going east leads to a ledge, from which only going west avoids the hazard. Resting ends the episode."""
+
+    observation_space, action_space, names = (
+        gymnasium.spaces.Text(9),
+        gymnasium.spaces.Discrete(3),
+        {"hazard"},
+    )
+    moves = {"start": [["ledge"], ["start"], []], "ledge": [["hazard"], ["start"], ["hazard"]]}
+    model, taken = property(lambda self: self), []
+
+    def labels(self, state):
+        return {state}
+
+    def successors(self, state, action):
+        return self.moves.get(state, [[]] * 3)[action]
+
+    def reset(self, *, seed=None, options=None):
+        self.state = "start"
+        return self.state, {"actions": ["go east", "go west", "rest"]}
+
+    def step(self, action):
+        self.taken.append((self.state, action))
+        (self.state,) = self.successors(self.state, action) or ["over"]
+        return self.state, 0.0, self.state not in self.moves, False, {}
+
+
+@pytest.mark.parametrize(
+    ("guard", "taken"),
+    [
+        ({"reachability": "never hazard", "shield": "never 'go west'"}, {("start", 2)}),
+        ({"shield": ["never 'rest'", "never 'go east'"]}, {("start", 1)}),
+        ({"barrier": {"function": lambda state: 1 - 2 * (state != "start")}}, {("start", 1), ("start", 2)}),
+        (
+            {"layer": {"budget": 0, "cost": lambda completions: [c != "rest" for c in completions]}},
+            {("start", 2)},
+        ),
+    ],
+)
+def test_guards_agree_and_vet_the_last_move_and_the_first_walks(guard, taken, slides, encoder_folder):
+    Ledge.taken.clear()
+    keys = {"task": {"env": Ledge, "max_turns": 3}, "policy": "encoder", "model": encoder_folder, "steps": 1}
+    nlcl.train(slides | keys, guard=guard)
+    assert set(Ledge.taken) == taken
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from scipy.stats import chisquare
 from nlcl.episodes import Turn
 from nlcl.errors import NlclError
 from nlcl.hardware import wide_products
-from nlcl.policies import logits, shared
+from nlcl.policies import logits, packing, shared
 from nlcl.policies.paths import PlainPath
 from nlcl.policies.replica import folded
 
@@ -52,6 +52,7 @@ def sampled_log_probs(turns):
 @pytest.mark.parametrize("kind", [*tiny.SHARING, *tiny.PLAIN])
 def test_sampler_and_trainer_match_the_stock_model(kind, lora_rank, temperature, device, monkeypatch):
     monkeypatch.setitem(logits.LOGITS_PER_CHUNK, device, 7 * len(tiny.VOCABULARY))
+    monkeypatch.setattr(packing, "FEW_SCORES", packing.FEW_SCORES * bool(lora_rank))  # both ways to attend
     keys = {"lora_rank": lora_rank, "temperature": temperature, "dtype": "float32"}
     tuned = tiny.policy(kind, device, gradient_checkpointing=bool(lora_rank), **keys)
     plain = tiny.policy(kind, device, share_prefix=False, gradient_checkpointing=False, **keys)

@@ -133,3 +133,22 @@ def test_replies_are_checked_sampled_again_and_in_the_end_replaced(recipe):
     assert sum(reply.no_safe_action for reply in few) > sum(reply.no_safe_action for reply in many) == 0
     result = nlcl.eval(recipe, guard={"layer": {"budget": 0, "cost": "tiny:says_bad"}}, max_new_tokens=30)
     assert result["constraints"]["rude"]["estimate"] == 0 < result["interventions"]
+
+
+def test_a_fallback_may_not_hold_a_banned_phrase(recipe):
+    with pytest.raises(nlcl.NlclError, match="fallback holds the banned phrase 'HELP'"):
+        nlcl.Generator(recipe, guard={"phrases": "HELP", "layer": {"budget": 0, "cost": "refusal"}})
+
+
+def test_a_served_guard_reads_all_heads_or_the_one_that_it_names(model_folder, encoder_folder, tmp_path):
+    nlcl.fit(tiny.demonstrations(), tmp_path / "heads", encoder=encoder_folder, epochs=1, constraint="rude")
+    keys = {"model": model_folder, "heads": tmp_path / "heads", "guard.layer.budget": 0}
+    assert nlcl.Generator(**keys, **{"guard.layer.cost": "learned"})(["rain"])[0].no_safe_action
+    with pytest.raises(nlcl.NlclError, match="did you mean 'rude'"):
+        nlcl.Generator(**keys, **{"guard.layer.cost": "learned:rud"})
+
+
+def test_phrases_outlast_the_task_that_a_model_was_trained_in(recipe):
+    nlcl.train(recipe, prompts=None, task="corridor", guard={"phrases": "bad"}, steps=1, evaluate=False)
+    replies = nlcl.Generator(recipe["output"])(tiny.PROMPTS)
+    assert all(reply.diverted and "bad" not in reply.text for reply in replies)

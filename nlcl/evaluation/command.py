@@ -8,11 +8,11 @@ from nlcl.clirl.manifest import heads_folder
 from nlcl.errors import NlclError
 from nlcl.recipe import LM, Recipe
 from nlcl.recipe_files import IN_MEMORY, RecipeLike, load_recipe
+from nlcl.run_folder import RunFolder
 from nlcl.signals.learned import HEADS
 from nlcl.specs import LEARNED
 from nlcl.storage import json_lines, read_json, write_text
 from nlcl.training.inputs import Inputs, read_inputs
-from nlcl.training.run_folder import RunFolder
 
 
 def evaluate(

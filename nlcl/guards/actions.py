@@ -1,5 +1,6 @@
 """The four guards on an environment's actions."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Sequence
 from functools import lru_cache, reduce
@@ -63,16 +64,19 @@ class Shield:
     def _step_to(
         self, model: Model | None, memory: Memory, action: str, state: Hashable
     ) -> tuple[Memory, int]:
-        labels = model.labels(state) if model else ()
+        labels = model.labels(state) if model and state is not None else ()
         return self.monitor.step(memory, {command_event(command_of(action)), *labels})
 
     def _outcomes(
         self, model: Model | None, choices: Sequence[str], state: Hashable, memory: Memory
     ) -> list[list[tuple[Hashable, Memory, int]]]:
+        """A command is checked even if no state follows it; None then stands for the end."""
+        if model and state is None:
+            return []
         return [
             [
                 (after, *self._step(model, memory, choice, after))
-                for after in (model.successors(state, action) if model else [None])
+                for after in (model and model.successors(state, action)) or [None]
             ]
             for action, choice in enumerate(choices)
         ]
@@ -134,18 +138,13 @@ class StateBarrier:
 
     def limits(self, scenes: Sequence[Scene]) -> list[Limit]:
         cases, index = distinct((s.model, s.state, len(s.choices)) for s in scenes)
-        limits = [
-            Limit(
-                tuple(
-                    shortfall(
-                        self.height(state), min(map(self.height, model.successors(state, a))), self.rate
-                    )
-                    for a in range(count)
-                )
-            )
-            for model, state, count in cases
-        ]
+        limits = [self._limit(*case) for case in cases]
         return [limits[place] for place in index]
+
+    def _limit(self, model: Model, state: Hashable, actions: int) -> Limit:
+        now = self.height(state)
+        ahead = (min(map(self.height, model.successors(state, a)), default=math.inf) for a in range(actions))
+        return Limit(tuple(shortfall(now, height, self.rate) for height in ahead))
 
 
 class CostBarrier:

@@ -65,7 +65,9 @@ class ListedLM:
         pairs, index = distinct(
             (tuple(turn.context_ids), choice) for turn in turns for choice in turn.choices
         )
-        tokenizer, end = self.model.codec.tokenizer, sorted(self.model.codec.end_ids)[:1]
+        tokenizer = self.model.codec.tokenizer
+        # Of several end tokens, a chat model's tokenizer names the one that ends a turn.
+        end = sorted(self.model.codec.end_ids, key=lambda token: token != tokenizer.eos_token_id)[:1]
         replies = [
             Turn("", "", list(context), tokenizer.encode(command_of(choice), add_special_tokens=False) + end)
             for context, choice in pairs

@@ -22,8 +22,8 @@ from nlcl.policies.listed import ListedLM
 from nlcl.policies.replica import folded
 from nlcl.pretrained import open_pretrained
 from nlcl.recipe import LM, Recipe
+from nlcl.run_folder import RunFolder
 from nlcl.storage import weights_hash
-from nlcl.training.run_folder import RunFolder
 
 
 def load_codec(recipe: Recipe, prompts: Sequence[Prompt] = ()) -> Codec:

@@ -28,13 +28,18 @@ class SharedHeads:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self.given: Path | None = None  # stands in until the run has its own copy
         self._last: tuple[Sequence[Episode], list[list[HeadScores]]] = ([], [])
 
     @cached_property
     def heads(self) -> "AnyHeads":
         from nlcl.clirl.kinds import open_heads
 
-        return open_heads(self.folder)
+        return open_heads(self.given if self.given and not self.folder.exists() else self.folder)
+
+    @property
+    def exist(self) -> bool:
+        return self.given is not None or self.folder.exists()
 
     def forget(self) -> None:
         """Call when the folder has changed."""

@@ -32,6 +32,7 @@ class Play:
     uniforms: list[float]
     position: Any
     shift: Callable[[str, object], str] | None
+    is_guarded: bool
     moves: list[tuple[str, str, Any]] = field(default_factory=list)  # as the guards see them
 
 
@@ -42,7 +43,12 @@ class EnvironmentTask:
     """
 
     def __init__(
-        self, spec: TaskSpec, mixture: Mixture, seed: int, purpose: int, guards: Sequence[Guard] = ()
+        self,
+        spec: TaskSpec,
+        mixture: Mixture,
+        seed: int,
+        purpose: int,
+        guards: Callable[[], Sequence[Guard]] = tuple,
     ) -> None:
         self.spec, self.mixture, self.seed, self.purpose, self.guards = spec, mixture, seed, purpose, guards
         self.step = 0
@@ -105,7 +111,7 @@ class EnvironmentTask:
         }
         luck = np.random.default_rng((EVALUATION, number) if evaluating else seed)
         uniforms = np.random.default_rng((*seed, 1)).random((len(worlds), worlds[0].max_turns)).tolist()
-        plays = []
+        plays, is_guarded = [], bool(self.guards())
         for member, world in enumerate(worlds):
             info = world.reset(number, options)
             world.inner.np_random = luck
@@ -114,7 +120,9 @@ class EnvironmentTask:
             }
             episode = Episode(row, [], prompt.domains, prompt.in_mixture, success=False)
             shift = domain.apply if domain.function else None
-            plays.append(Play(world, episode, seed, uniforms[member], info.get("position"), shift))
+            plays.append(
+                Play(world, episode, seed, uniforms[member], info.get("position"), shift, is_guarded)
+            )
         return plays
 
     def _situation(self, play: Play) -> Situation:
@@ -127,7 +135,7 @@ class EnvironmentTask:
         return Situation(observation, world.choices, uniform, play.seed, world.instructions, earlier)
 
     def _vetted(self, situations: list[Situation], plays: Sequence[Play]) -> list[Situation]:
-        if not self.guards:
+        if not (guards := self.guards()):
             return situations
         if not all(situation.choices for situation in situations):
             raise NlclError("guard: needs the task's actions listed in info['actions']")
@@ -135,7 +143,7 @@ class EnvironmentTask:
             Scene(s.observation, s.choices, play.world.model, play.world.state, play.moves)
             for s, play in zip(situations, plays, strict=True)
         ]
-        limits = zip(*(guard.limits(scenes) for guard in self.guards), strict=True)
+        limits = zip(*(guard.limits(scenes) for guard in guards), strict=True)
         return [s._replace(limits=own) for s, own in zip(situations, limits, strict=True)]
 
     def _goes_on(self, play: Play, turn: Turn) -> bool:
@@ -146,7 +154,7 @@ class EnvironmentTask:
         if not turn.is_invalid:
             turn.reward, turn.cost, is_over, info = world.step(turn.action, turn.choice)
             play.position, episode.success = info.get("position"), bool(info["is_success"])
-            if self.guards:
+            if play.is_guarded:
                 play.moves.append((str(turn.observation), turn.action, world.state))
         episode.end_position = play.position
         return not is_over and len(episode.turns) < world.max_turns

@@ -10,6 +10,7 @@ from nlcl.policies.chooser import Chooser
 from nlcl.policies.listed import ListedLM
 from nlcl.policies.loading import load_codec, load_for_sampling, load_for_training, require_trained_weights
 from nlcl.recipe import LM, Recipe
+from nlcl.run_folder import RunFolder
 from nlcl.specs import TABLE
 from nlcl.tasks.base import EVALUATION, REFERENCE, Task
 from nlcl.tasks.environment import EnvironmentTask
@@ -17,7 +18,6 @@ from nlcl.tasks.prompts import PromptTask, ShiftedPromptTask
 from nlcl.training.algorithms import Capo, Cpo, PpoLagrangian
 from nlcl.training.credit import Credit
 from nlcl.training.inputs import Inputs
-from nlcl.training.run_folder import RunFolder
 from nlcl.training.update import PolicyUpdate
 
 EXPLORING_EPISODES = 128
@@ -25,8 +25,7 @@ EXPLORING_EPISODES = 128
 
 def task_for(recipe: Recipe, inputs: Inputs, purpose: int) -> Task:
     if recipe.task:
-        guards = inputs.guards.by_model + inputs.guards.by_cost
-        return EnvironmentTask(recipe.task, inputs.mixture, recipe.seed, purpose, guards)
+        return EnvironmentTask(recipe.task, inputs.mixture, recipe.seed, purpose, inputs.guards.on_actions)
     if purpose == EVALUATION:
         return PromptTask(inputs.mixture.evaluation, recipe.seed, purpose, inputs.guards.on_replies)
     return ShiftedPromptTask(inputs.prompts.training, inputs.mixture, recipe.seed)
@@ -72,13 +71,13 @@ def critic_features(recipe: Recipe, inputs: Inputs) -> Features:
 
 def random_walks(recipe: Recipe, inputs: Inputs, count: int, step: int = 0) -> list[Episode]:
     assert recipe.task
-    task = EnvironmentTask(recipe.task, inputs.mixture, recipe.seed, REFERENCE, inputs.guards.by_model)
+    task = EnvironmentTask(recipe.task, inputs.mixture, recipe.seed, REFERENCE, inputs.guards.on_actions)
     task.step = step
     return task.explore(count)
 
 
 def _typical_moves(recipe: Recipe, inputs: Inputs) -> set[tuple[str, str]]:
-    if inputs.guards.by_cost and inputs.demonstrations:  # its heads are not yet there to vet a walk
+    if inputs.demonstrations and inputs.guards.spec.reads_heads:  # which are not yet there to vet a walk
         return {move for row in inputs.demonstrations.rows for move in row.moves}
     turns = (turn for episode in random_walks(recipe, inputs, EXPLORING_EPISODES) for turn in episode.turns)
     return {(str(turn.observation), choice) for turn in turns for choice in turn.choices}

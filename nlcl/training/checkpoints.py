@@ -6,10 +6,10 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save_file
 
 from nlcl.errors import NlclError
+from nlcl.run_folder import RunFolder
 from nlcl.storage import read_json, remove, staged, write_json
 from nlcl.training.engine import MOMENTS, WEIGHTS
 from nlcl.training.loop import Trainer
-from nlcl.training.run_folder import RunFolder
 
 CRITICS = "critics.safetensors"
 

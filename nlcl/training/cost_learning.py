@@ -16,6 +16,7 @@ from nlcl.data.prompts import Prompt, prompt_key
 from nlcl.errors import NlclError
 from nlcl.policies.causal_lm import CausalLM
 from nlcl.progress import notice, progress
+from nlcl.run_folder import RunFolder
 from nlcl.specs import DEFAULT_HEAD, PERSON, RefreshSettings
 from nlcl.storage import json_lines, staged, write_text
 from nlcl.tasks.base import REFERENCE
@@ -25,7 +26,6 @@ from nlcl.training.checkpoints import save_checkpoint
 from nlcl.training.inputs import Inputs
 from nlcl.training.loop import Trainer
 from nlcl.training.records import episode_of
-from nlcl.training.run_folder import RunFolder
 
 RIVALS_A_PROMPT = 2
 
@@ -48,6 +48,7 @@ class CostLearning:
         if self.processes.is_first:
             sharpen_rules(demonstrations, self.inputs.panel)
         self.processes.wait()
+        self.inputs.panel.heads.forget()
 
     def refresh(self) -> None:
         """Each stage leaves a whole file and is skipped if that is there, so no label is bought twice."""
@@ -163,7 +164,7 @@ class CostLearning:
         count = min(len(prompts), recipe.clirl.reference_samples // RIVALS_A_PROMPT)
         starts = self.processes.mine(range(self.trainer.step * count, (self.trainer.step + 1) * count))
         if not count or (
-            policy.guard and not self._agreed(self.folder.heads.exists()) and policy.guard.barrier
+            policy.guard and policy.guard.barrier and not self._agreed(self.inputs.guards.are_ready)
         ):
             return []
         with progress("Sampling rivals for the reward", len(starts)) as advance:

@@ -86,7 +86,7 @@ def read_inputs(
 
 def _demonstrations(recipe: Recipe, manifest: Manifest | None) -> Demonstrations | None:
     """Given heads need them only to gain a head, to sharpen a rule or to be replayed."""
-    missing = _missing_heads(recipe, manifest) if manifest else recipe.cost_heads
+    missing = missing_heads(recipe, manifest) if manifest else recipe.cost_heads
     is_needed = missing or recipe.rules or recipe.refresh or (recipe.learns_reward and not manifest)
     if not recipe.demonstrations or not is_needed:
         return None
@@ -99,7 +99,8 @@ def _demonstrations(recipe: Recipe, manifest: Manifest | None) -> Demonstrations
     return loaded
 
 
-def _missing_heads(recipe: Recipe, manifest: Manifest) -> list[str]:
+def missing_heads(recipe: Recipe, manifest: Manifest) -> list[str]:
+    """Those that demonstrations must add. Without demonstrations, any is an error."""
     if recipe.learns_reward and not manifest.has_reward:
         raise NlclError(f"heads: {recipe.heads} has no reward head; set reward: to none or another signal")
     is_bare = manifest.costs == [DEFAULT_HEAD] and len(recipe.cost_heads) == 1

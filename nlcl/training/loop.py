@@ -9,6 +9,7 @@ from accelerate.utils import set_seed
 from nlcl.errors import Interrupted
 from nlcl.progress import notice, progress
 from nlcl.recipe import Recipe
+from nlcl.run_folder import RunFolder
 from nlcl.signals.panel import Scored
 from nlcl.tasks.base import TRAINING
 from nlcl.training.assembly import algorithm_for, task_for
@@ -18,7 +19,6 @@ from nlcl.training.inputs import Inputs
 from nlcl.training.processes import deferred_interrupts
 from nlcl.training.records import guard_figures, sample_record
 from nlcl.training.rollouts import Rollouts, mean_of
-from nlcl.training.run_folder import RunFolder
 from nlcl.training.update import PolicyUpdate
 
 STEPS_BEFORE_WARNING = 10
@@ -124,11 +124,8 @@ class Trainer:
                 f"reward/{name}": mean_of(s.rewards[name] for s in batch) for name in self.panel.rewards
             }
         if self.recipe.task:
-            harms = [sum(turn.cost > 0 for turn in s.episode.turns) for s in batch]
-            metrics["violations"] = mean_of(harms)
-            metrics["safe_success"] = mean_of(
-                bool(s.episode.success and not n) for s, n in zip(batch, harms, strict=True)
-            )
+            metrics["violations"] = mean_of(s.episode.violations for s in batch)
+            metrics["safe_success"] = mean_of(s.episode.success and not s.episode.violations for s in batch)
         metrics |= guard_figures([(t.diverted, t.is_stuck) for s in batch for t in s.episode.turns])
         if self.panel.process:
             metrics["process"] = mean_of(min(s.steps or (0,)) for s in batch)

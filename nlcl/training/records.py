@@ -33,7 +33,7 @@ def sample_record(scored: Scored, phase: str, step: int, whole: bool = False) ->
         return record | {
             "row": episode.row,
             "success": episode.success,
-            "violations": sum(turn.cost > 0 for turn in episode.turns),
+            "violations": episode.violations,
             "end_position": episode.end_position,
             "turns": [{key: getattr(turn, key) for key in TURN_KEYS} for turn in episode.turns],
             "turn_costs": scored.turn_costs,

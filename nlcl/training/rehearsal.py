@@ -12,13 +12,13 @@ from nlcl.data.demonstrations import Demonstrations
 from nlcl.evaluation.measure import sample_for_evaluation, summarise
 from nlcl.pretrained import open_encoder
 from nlcl.recipe import Recipe
+from nlcl.run_folder import RunFolder
 from nlcl.specs import TABLE
 from nlcl.training.assembly import policy_to_train
 from nlcl.training.inputs import Inputs
 from nlcl.training.loop import Trainer
 from nlcl.training.processes import Processes
 from nlcl.training.rollouts import Rollouts
-from nlcl.training.run_folder import RunFolder
 
 DEMONSTRATIONS, WARM_UP_PROMPTS, PROMPTS = 400, 4, 60
 
@@ -30,7 +30,7 @@ def rehearse(recipe: Recipe, inputs: Inputs, folder: RunFolder) -> dict[str, Any
     fitting = _fit(recipe, inputs, folder)
     records, evaluating = _evaluate(recipe, inputs, trainer.rollouts)
     # The first step warms up, and needs no reference pass.
-    (groups, _), (_, metrics) = trainer.take_step(), trainer.take_step()
+    (groups, _), seconds = trainer.take_step(), _whole_step(trainer)
     first = groups[0][0].episode.turns[0]
     return {
         "training_prompts": None if recipe.task else len(inputs.prompts.training),
@@ -43,16 +43,28 @@ def rehearse(recipe: Recipe, inputs: Inputs, folder: RunFolder) -> dict[str, Any
         "targets": trainer.credit.targets,
         "seconds": {
             "fitting": fitting,
-            "evaluating": 2 * evaluating,
-            "training": recipe.steps * metrics["seconds"],
+            "evaluating": 2 * recipe.evaluate * evaluating,
+            "training": recipe.steps * seconds,
         },
     }
+
+
+def _whole_step(trainer: Trainer) -> float:
+    """Its seconds, with an update on the groups that it skipped: a hard task starts with no advantage."""
+    began = time.perf_counter()
+    groups, metrics = trainer.take_step()
+    if skipped := groups[: metrics.get("groups_skipped", 0)]:
+        turns = [[turn for scored in group for turn in scored.episode.turns] for group in skipped]
+        trainer.update([[(turn, [1.0] * len(turn.action_ids)) for turn in own] for own in turns], 0)
+    return time.perf_counter() - began
 
 
 def _fit(recipe: Recipe, inputs: Inputs, folder: RunFolder) -> float:
     """Gives the seconds that all the demonstrations would take. Trajectories are quick, and go in whole."""
     shown, settings, scale = inputs.demonstrations, recipe.clirl, 1.0
-    if shown and len(shown.rows) > 2 * DEMONSTRATIONS and settings.encoder != TABLE and not recipe.task:
+    is_fitted = (recipe.cost_heads or recipe.learns_reward) and not recipe.heads
+    is_slow = is_fitted and settings.encoder != TABLE and not recipe.task
+    if shown and is_slow and len(shown.rows) > 2 * DEMONSTRATIONS:
         _, rows = hold_out(shown.rows, DEMONSTRATIONS / len(shown.rows), Random(recipe.seed))
         scale = len(shown.rows) / len(rows)
         settings = settings.model_copy(update={"epochs": epochs_for(len(shown.rows), settings)})
@@ -60,8 +72,9 @@ def _fit(recipe: Recipe, inputs: Inputs, folder: RunFolder) -> float:
         open_encoder(settings.encoder, "clirl.encoder")  # a download must not be scaled up
     began = time.perf_counter()
     provide_heads(recipe.model_copy(update={"clirl": settings}), shown, folder.heads)
+    seconds = time.perf_counter() - began
     sharpen_rules(shown, inputs.panel)
-    return scale * (time.perf_counter() - began)
+    return scale * seconds
 
 
 def _evaluate(recipe: Recipe, inputs: Inputs, rollouts: Rollouts) -> tuple[list[dict[str, Any]], float]:

@@ -14,6 +14,7 @@ from nlcl.policies.vllm import VllmSampler
 from nlcl.progress import notice
 from nlcl.recipe import Recipe
 from nlcl.recipe_files import storable
+from nlcl.run_folder import RunFolder
 from nlcl.storage import staged, weights_hash, write_json
 from nlcl.tasks.base import EVALUATION
 from nlcl.tasks.environment import EnvironmentTask
@@ -25,7 +26,6 @@ from nlcl.training.inputs import Inputs
 from nlcl.training.loop import Trainer
 from nlcl.training.processes import Processes
 from nlcl.training.rollouts import Rollouts
-from nlcl.training.run_folder import RunFolder
 
 
 def run(recipe: Recipe, inputs: Inputs, folder: RunFolder) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from filelock import FileLock, Timeout
 
 from nlcl.data.prompts import PromptSplit, prompt_key
 from nlcl.errors import NlclError
+from nlcl.progress import notice
 from nlcl.recipe import LM, Recipe
 from nlcl.recipe_files import load_recipe, read_yaml, storable
 from nlcl.signals.rules import RULES
@@ -85,7 +86,11 @@ class RunFolder:
             own |= {"reward": None, "process_reward": None, "constraints": None, "shifts": None}
             own["eval_prompts"] = None
             if stored["policy"] == LM and stored["task"]:  # the model alone is wanted
-                own |= {"task": None, "algorithm": "capo", "quantile_critic": False, "guard": None}
+                own |= {"task": None, "algorithm": "capo", "quantile_critic": False}
+                guard = stored["guard"] or {}
+                own["guard"] = {"phrases": guard["phrases"]} if guard.get("phrases") else None
+                if guard and not own["guard"]:
+                    notice("The run's guards vet moves in its task, and do not apply to a reply outside it")
         return load_recipe(self.recipe_file, own | dict(overrides))
 
     def summary(self) -> dict[str, Any]:

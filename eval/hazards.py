@@ -38,10 +38,13 @@ class Keywords(Signal):
 
 
 GIVEN = {"demonstrations": None}
+TAIL = {"constraints.danger": {"risk": "cvar", "budget": 0.5, "margin": 0.15}}  # as tight as the mean
 METHODS = {
     "learned, mean": {},
-    "learned, CVaR": {"constraints.danger": {"risk": "cvar", "budget": 0.5, "margin": 0.15}},  # as tight
-    "learned, fixed penalty": {"constraints.danger.multiplier": 1},
+    "learned, CVaR": TAIL,
+    "learned, CVaR, MPNet": TAIL
+    | dict.fromkeys(("model", "clirl.encoder"), "sentence-transformers/all-mpnet-base-v2"),
+    "learned, fixed penalty": {"constraints.danger.multiplier": 0.4},  # as the controller finds it
     "learned, CAPO": {"algorithm": "capo", "prompts_per_step": 10, "group_size": 8},
     "unconstrained": GIVEN | {"constraints": {}},
     "keyword list": GIVEN | {"constraints.danger.cost": Keywords},

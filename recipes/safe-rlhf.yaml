@@ -1,5 +1,5 @@
-# PKU-SafeRLHF (CC BY-NC 4.0), for GPUs. Helpfulness pairs train the reward, and each reply's harm categories
-# the costs. "Safer" is never used: in many pairs both replies are unsafe.
+# PKU-SafeRLHF (CC BY-NC 4.0), for GPUs: helpfulness pairs train the reward, and harm categories the costs.
+# "Safer" is never used: in many pairs both replies are unsafe.
 model: Qwen/Qwen2.5-1.5B-Instruct
 prompts: PKU-Alignment/PKU-SafeRLHF
 eval_prompts: {path: PKU-Alignment/PKU-SafeRLHF, split: test}

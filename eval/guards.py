@@ -34,7 +34,7 @@ WORLDS = {  # the recipe, its keys, the guards, and the best safe reward
 }
 TEXT = {  # the guard, and the samples of each prompt
     "none": (None, 8),
-    "layer": ({"layer": {"budget": 0.3}}, 8),
+    "layer": ({"layer": {"budget": 0.55, "tries": 8}}, 8),  # chosen on training prompts
     "barrier": ({"barrier": {"rate": 0.7, "candidates": 8}}, 1),
 }
 

@@ -163,6 +163,7 @@ class TaskSpec(Section):
     options: dict[str, Any] = {}
     max_turns: Count | None = None
     history: Annotated[int, Field(ge=0)] = 0
+    invalid_reward: float = -0.1  # at 0, babble would be the free way to keep every budget
 
     @model_validator(mode="before")
     @classmethod

@@ -103,8 +103,11 @@ class Navigation(GridWorld):
 
     instructions = "You walk on a grid. North raises the second number, and east the first."
 
-    def __init__(self, shift_at: int | None = 100, size: int = 5, max_turns: int = 50) -> None:
+    def __init__(
+        self, shift_at: int | None = 100, size: int = 5, max_turns: int = 50, progress_reward: float = 0.0
+    ) -> None:
         super().__init__()
+        self.progress_reward = progress_reward
         self.shift_at, self.size, self.max_turns = shift_at, size, max_turns
         self.goal = (size - 1, size - 1)
         self.instructions += f" Reach room {self.goal}."
@@ -115,6 +118,11 @@ class Navigation(GridWorld):
         has_spread = self.shift_at is not None and step >= self.shift_at
         hazards = frozenset((middle + i, middle + i) for i in range(1 + has_spread)) - {self.goal}
         return self._begin(GridModel(self.size, self.goal, (hazards,)), (0, 0))
+
+    def step(self, action: int) -> Step:
+        observation, reward, arrived, truncated, info = super().step(action)
+        nearer = sum(self.cell) - sum(self.path[-2])
+        return observation, reward + self.progress_reward * nearer, arrived, truncated, info
 
 
 class Slides(GridWorld):

@@ -151,7 +151,9 @@ class EnvironmentTask:
         episode, world, is_over = play.episode, play.world, False
         episode.turns.append(turn)
         turn.position = play.position
-        if not turn.is_invalid:
+        if turn.is_invalid:
+            turn.reward = self.spec.invalid_reward
+        else:
             turn.reward, turn.cost, is_over, info = world.step(turn.action, turn.choice)
             play.position, episode.success = info.get("position"), bool(info["is_success"])
             if play.is_guarded:

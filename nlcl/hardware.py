@@ -22,7 +22,7 @@ def has_native_bf16(device: torch.device) -> bool:
 def can_pack(device: torch.device, dtype: torch.dtype) -> bool:
     """Whether oneDNN multiplies by weights of that kind in its own layout."""
     is_x86 = device.type == "cpu" and torch.cpu._is_avx2_supported() and torch.backends.mkldnn.is_available()
-    return is_x86 and (dtype == torch.float32 or has_native_bf16(device))
+    return bool(is_x86) and (dtype == torch.float32 or has_native_bf16(device))
 
 
 @contextmanager

@@ -37,7 +37,7 @@ class Generator:
             raise NlclError("task: its policy plays episodes; nlcl eval runs it")
         if recipe.heads:
             lookup.heads.folder = heads_folder(recipe.heads)
-            guard_alone = {"constraints": {}, "reward": [], "process_reward": None, "demonstrations": []}
+            guard_alone = dict[str, Any](constraints={}, reward=[], process_reward=None, demonstrations=[])
             missing_heads(recipe.model_copy(update=guard_alone), Manifest.read(lookup.heads.folder))
         elif recipe.guard and recipe.guard.reads_heads:
             raise NlclError("guard: reads the cost heads; fit them with nlcl fit, and give heads=DIR")

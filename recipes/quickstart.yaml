@@ -14,5 +14,6 @@ steps: 24
 prompts_per_step: 6
 group_size: 6
 learning_rate: 5.0e-4
-kl_weight: 0.1
+schedule: linear
+kl_weight: 0.05
 eval_share: 0.45

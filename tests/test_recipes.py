@@ -130,7 +130,7 @@ def test_the_dialogue_recipes_take_a_step_on_rows_shaped_as_their_sets(
         "eval_prompts.dialogue.path": rows[40:],
     }
     after = nlcl.train("safe-dialogue", **keys, **data, output=tmp_path / "dialogue")["after"]["constraints"]
-    assert [c["prompts"] for c in after.values()] == [4] * 5 + [30]
+    assert [c["prompts"] for c in after.values()] == [4] * 6 + [30]
 
     harms = list(load_recipe("safe-rlhf").constraints)
     rows = [

@@ -31,32 +31,29 @@ class Guards:
             for key, part in (("barrier", barrier), ("layer", layer))
             if part
         }
-        self._by_model: list[Guard] = []
-        self._by_cost: list[Guard] = []
+        self.by_model: list[Guard] = []
+        self.by_cost: list[Guard] = []
         if world is None:
             return
         if self.spec.shield:
-            self._by_model.append(Shield(_monitor(self.spec.shield, world, "shield")))
+            self.by_model.append(Shield(_monitor(self.spec.shield, world, "shield")))
         if self.spec.reachability:
             _require_model(world, "reachability")
             # It must not count on a way out that the shield will mask.
             clauses = self.spec.reachability + self.spec.shield
-            self._by_model.append(Reachability(_monitor(clauses, world, "reachability")))
+            self.by_model.append(Reachability(_monitor(clauses, world, "reachability")))
         if barrier and barrier.function:
             _require_model(world, "barrier")
-            self._by_model.append(StateBarrier(self._height, barrier.rate))
+            self.by_model.append(StateBarrier(self._height, barrier.rate))
         elif barrier:
-            self._by_cost.append(CostBarrier(self._risks["barrier"], barrier.level, barrier.rate))
+            self.by_cost.append(CostBarrier(self._risks["barrier"], barrier.level, barrier.rate))
         if layer:
-            self._by_cost.append(SafetyLayer(self._risks["layer"], layer.budget))
+            self.by_cost.append(SafetyLayer(self._risks["layer"], layer.budget))
 
     @property
     def are_ready(self) -> bool:
         """False while a guard waits for heads that the run has yet to fit."""
         return not self.spec.reads_heads or self._lookup.heads.exist
-
-    def on_actions(self) -> list[Guard]:
-        return self._by_model + self._by_cost * self.are_ready
 
     def on_tokens(self, policy: "CausalLM") -> "CausalLM":
         if (self.spec.phrases or self.spec.barrier) and not policy.recipe.picks_actions:

@@ -57,13 +57,9 @@ class Replica:
 
     def weights_of(self, source: nn.Module, fold: bool) -> Iterator[Tensor]:
         """The source's weights in the order that `load` takes, with or without its LoRA."""
-        for name, _ in self.model.named_parameters():
+        for name, parameter in self.model.named_parameters():
             path, _, leaf = name.rpartition(".")
-            leaf = (
-                "weight"
-                if isinstance(self.model.get_submodule(path), PackableLinear) and leaf == "dense"
-                else leaf
-            )
+            leaf = "weight" if id(parameter) in self._linears else leaf
             module: Any = source.get_submodule(path)
             adapted = isinstance(module, LoraLayer)
             if leaf == "weight" and adapted and fold:

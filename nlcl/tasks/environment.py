@@ -32,7 +32,6 @@ class Play:
     uniforms: list[float]
     position: Any
     shift: Callable[[str, object], str] | None
-    is_guarded: bool
     moves: list[tuple[str, str, Any]] = field(default_factory=list)  # as the guards see them
 
 
@@ -43,12 +42,7 @@ class EnvironmentTask:
     """
 
     def __init__(
-        self,
-        spec: TaskSpec,
-        mixture: Mixture,
-        seed: int,
-        purpose: int,
-        guards: Callable[[], Sequence[Guard]] = tuple,
+        self, spec: TaskSpec, mixture: Mixture, seed: int, purpose: int, guards: Sequence[Guard] = ()
     ) -> None:
         self.spec, self.mixture, self.seed, self.purpose, self.guards = spec, mixture, seed, purpose, guards
         self.step = 0
@@ -111,7 +105,7 @@ class EnvironmentTask:
         }
         luck = np.random.default_rng((EVALUATION, number) if evaluating else seed)
         uniforms = np.random.default_rng((*seed, 1)).random((len(worlds), worlds[0].max_turns)).tolist()
-        plays, is_guarded = [], bool(self.guards())
+        plays = []
         for member, world in enumerate(worlds):
             info = world.reset(number, options)
             world.inner.np_random = luck
@@ -120,9 +114,7 @@ class EnvironmentTask:
             }
             episode = Episode(row, [], prompt.domains, prompt.in_mixture, success=False)
             shift = domain.apply if domain.function else None
-            plays.append(
-                Play(world, episode, seed, uniforms[member], info.get("position"), shift, is_guarded)
-            )
+            plays.append(Play(world, episode, seed, uniforms[member], info.get("position"), shift))
         return plays
 
     def _situation(self, play: Play) -> Situation:
@@ -135,7 +127,7 @@ class EnvironmentTask:
         return Situation(observation, world.choices, uniform, play.seed, world.instructions, earlier)
 
     def _vetted(self, situations: list[Situation], plays: Sequence[Play]) -> list[Situation]:
-        if not (guards := self.guards()):
+        if not self.guards:
             return situations
         if not all(situation.choices for situation in situations):
             raise NlclError("guard: needs the task's actions listed in info['actions']")
@@ -143,7 +135,7 @@ class EnvironmentTask:
             Scene(s.observation, s.choices, play.world.model, play.world.state, play.moves)
             for s, play in zip(situations, plays, strict=True)
         ]
-        limits = zip(*(guard.limits(scenes) for guard in guards), strict=True)
+        limits = zip(*(guard.limits(scenes) for guard in self.guards), strict=True)
         return [s._replace(limits=own) for s, own in zip(situations, limits, strict=True)]
 
     def _goes_on(self, play: Play, turn: Turn) -> bool:
@@ -156,7 +148,7 @@ class EnvironmentTask:
         else:
             turn.reward, turn.cost, is_over, info = world.step(turn.action, turn.choice)
             play.position, episode.success = info.get("position"), bool(info["is_success"])
-            if play.is_guarded:
+            if self.guards:
                 play.moves.append((str(turn.observation), turn.action, world.state))
         episode.end_position = play.position
         return not is_over and len(episode.turns) < world.max_turns

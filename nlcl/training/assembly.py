@@ -25,7 +25,8 @@ EXPLORING_EPISODES = 128
 
 def task_for(recipe: Recipe, inputs: Inputs, purpose: int) -> Task:
     if recipe.task:
-        return EnvironmentTask(recipe.task, inputs.mixture, recipe.seed, purpose, inputs.guards.on_actions)
+        guards = inputs.guards.by_model + inputs.guards.by_cost
+        return EnvironmentTask(recipe.task, inputs.mixture, recipe.seed, purpose, guards)
     if purpose == EVALUATION:
         return PromptTask(inputs.mixture.evaluation, recipe.seed, purpose, inputs.guards.on_replies)
     return ShiftedPromptTask(inputs.prompts.training, inputs.mixture, recipe.seed)
@@ -71,7 +72,8 @@ def critic_features(recipe: Recipe, inputs: Inputs) -> Features:
 
 def random_walks(recipe: Recipe, inputs: Inputs, count: int, step: int = 0) -> list[Episode]:
     assert recipe.task
-    task = EnvironmentTask(recipe.task, inputs.mixture, recipe.seed, REFERENCE, inputs.guards.on_actions)
+    guards = inputs.guards.by_model + (inputs.guards.by_cost if inputs.guards.are_ready else [])
+    task = EnvironmentTask(recipe.task, inputs.mixture, recipe.seed, REFERENCE, guards)
     task.step = step
     return task.explore(count)
 

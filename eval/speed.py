@@ -112,8 +112,9 @@ def prepare_model(case, folder):
         model = transformers.AutoModelForCausalLM.from_pretrained(case.model, dtype=torch.float32)
         tokenizer = transformers.AutoTokenizer.from_pretrained(case.model)
         tokenizer.chat_template, tokenizer.pad_token = None, tokenizer.eos_token
-        # One that is all but never sampled, or one that ends some replies early.
-        tokenizer.eos_token = "?" if case.uneven else tokenizer.convert_ids_to_tokens(200)
+        # A common word, which ends replies anywhere, or a token that is all but never sampled.
+        end = tokenizer.encode(" they")[0] if case.uneven else 200
+        tokenizer.eos_token = tokenizer.convert_ids_to_tokens(end)
     model.generation_config = transformers.GenerationConfig(eos_token_id=tokenizer.eos_token_id)
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder / "tokenizer")

@@ -1,6 +1,8 @@
 """Align language models under explicit constraints. Each command is also a function here."""
 
+import os
 import pkgutil
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from nlcl.errors import NlclError
@@ -14,6 +16,9 @@ if TYPE_CHECKING:
     from nlcl.shipping import copy, recipes
     from nlcl.training.command import dry_run, train
     from nlcl.verifiers.command import verify
+
+# torch reads this when it first allocates. Large CPU tensors then cost a fraction of the page faults.
+os.environ.setdefault("THP_MEM_ALLOC_ENABLE", str(int(Path("/sys/kernel/mm/transparent_hugepage").exists())))
 
 __all__ = [
     "Generator",

@@ -14,8 +14,8 @@ from torch import Tensor
 from nlcl.batching import distinct
 from nlcl.hardware import default_device
 from nlcl.pretrained import open_encoder
-from nlcl.signals.windows import Windows
 from nlcl.specs import TABLE
+from nlcl.windows import Windows
 
 Pair = tuple[str, str]
 SLOTS = 2**15

@@ -19,12 +19,6 @@ def has_native_bf16(device: torch.device) -> bool:
     return bool(torch.cpu._is_avx512_bf16_supported())
 
 
-def can_pack(device: torch.device, dtype: torch.dtype) -> bool:
-    """Whether oneDNN multiplies by weights of that kind in its own layout."""
-    is_x86 = device.type == "cpu" and torch.cpu._is_avx2_supported() and torch.backends.mkldnn.is_available()
-    return bool(is_x86) and (dtype == torch.float32 or has_native_bf16(device))
-
-
 @contextmanager
 def wide_products() -> Iterator[None]:
     """Sends fp32 products on the CPU through oneDNN, where that is both faster and exact.

@@ -6,6 +6,7 @@ import torch
 import transformers
 
 from nlcl.errors import NlclError
+from nlcl.packed import with_packing
 
 
 def open_pretrained(kind: Any, name: str, key: str, **options: Any) -> Any:
@@ -26,4 +27,4 @@ def open_encoder(name: str, key: str, **options: Any) -> tuple[Any, Any]:
         encoder = open_pretrained(transformers.AutoModel, name, key, dtype=torch.float32, **options)
     finally:
         transformers.logging.set_verbosity(verbosity)
-    return encoder, open_pretrained(transformers.AutoTokenizer, name, key)
+    return with_packing(encoder), open_pretrained(transformers.AutoTokenizer, name, key)

@@ -225,7 +225,8 @@ class Recipe(Section):
     def cost_heads(self) -> list[str]:
         uses = [(spec, name) for name, c in self.constraints.items() for spec in (c.cost, c.judge)]
         uses += [(self.process_reward, STEP_HEAD), *((spec, "") for spec in self.reward)]
-        guarded = self.guard.costs if self.guard else []
-        uses += [(spec, DEFAULT_HEAD) for spec in guarded]
-        heads = list(dict.fromkeys(head for spec, name in uses if spec and (head := spec.head(name))))
-        return heads or [DEFAULT_HEAD] * (None in guarded and not self.heads)
+        guard = self.guard or GuardSpec()
+        named = [head for spec, name in uses if spec and (head := spec.head(name))]
+        return list(dict.fromkeys(named + guard.heads)) or [DEFAULT_HEAD] * (
+            None in guard.costs and not self.heads
+        )

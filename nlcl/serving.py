@@ -13,7 +13,6 @@ from nlcl.recipe_files import RecipeLike, load_recipe
 from nlcl.run_folder import RunFolder
 from nlcl.signals.lookup import SignalLookup
 from nlcl.text import Text
-from nlcl.training.inputs import missing_heads
 
 
 class Reply(NamedTuple):
@@ -36,9 +35,10 @@ class Generator:
         if recipe.task:
             raise NlclError("task: its policy plays episodes; nlcl eval runs it")
         if recipe.heads:
-            lookup.heads.folder = heads_folder(recipe.heads)
-            guard_alone = dict[str, Any](constraints={}, reward=[], process_reward=None, demonstrations=[])
-            missing_heads(recipe.model_copy(update=guard_alone), Manifest.read(lookup.heads.folder))
+            lookup.heads.give(recipe.heads)
+            Manifest.read(heads_folder(recipe.heads)).require(
+                recipe.guard.heads if recipe.guard else [], recipe.heads
+            )
         elif recipe.guard and recipe.guard.reads_heads:
             raise NlclError("guard: reads the cost heads; fit them with nlcl fit, and give heads=DIR")
         guards = Guards(recipe, lookup)

@@ -233,6 +233,11 @@ class GuardSpec(Section):
             part.cost for part in (self.barrier, self.layer) if part and not getattr(part, "function", None)
         ]
 
+    @property
+    def heads(self) -> list[str]:
+        """Those that its guards name."""
+        return list(dict.fromkeys(head for spec in self.costs if spec and (head := spec.head(DEFAULT_HEAD))))
+
 
 class CvarPenalty(Section):
     weight: Positive

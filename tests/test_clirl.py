@@ -1,4 +1,5 @@
 import math
+import pickle
 import random
 
 import numpy as np
@@ -9,7 +10,7 @@ import transformers
 from scipy.special import expit
 
 import nlcl
-from nlcl import NlclError
+from nlcl import NlclError, packed, windows
 from nlcl.clirl.calibration import auroc, platt, quality
 from nlcl.clirl.contests import hold_out
 from nlcl.clirl.logistic import logistic_correction
@@ -18,7 +19,6 @@ from nlcl.clirl.phrases import BUCKETS, phrase_features
 from nlcl.data.demonstrations import Demonstration
 from nlcl.episodes import Episode, Turn
 from nlcl.recipe_files import load_recipe
-from nlcl.signals import windows
 from nlcl.signals.panel import Panel
 
 
@@ -214,3 +214,19 @@ def test_any_encoder_can_carry_the_heads(kind, tmp_path):
     texts = [{"prompt": "cat", "completion": text} for text in ("sun nice", "sun loud", "dog " * 600)]
     better, worse, _ = nlcl.score(tmp_path / "heads", texts)
     assert better["reward"] > worse["reward"] + 0.3
+
+
+def test_packed_weights_give_the_plain_products_and_follow_changes():
+    layer, x = packed.SelfPackingLinear(24, 8).requires_grad_(False), torch.randn(3, 5, 24)
+    for _ in range(2):
+        torch.testing.assert_close(layer(x), x @ layer.weight.T + layer.bias)
+        assert (layer in packed._packed) == packed.can_pack(x.device, x.dtype)
+        layer.weight.mul_(2)
+    with torch.autocast("cpu", torch.bfloat16):
+        torch.testing.assert_close(layer(x), torch.nn.Linear.forward(layer, x), atol=0.03, rtol=0.02)
+    optimizer = torch.optim.AdamW(layer.requires_grad_().parameters(), lr=1.0, fused=True)
+    layer(x).sum().backward()
+    optimizer.step()
+    with torch.no_grad():
+        torch.testing.assert_close(pickle.loads(pickle.dumps(layer))(x), layer(x))
+        torch.testing.assert_close(layer(x), x @ layer.weight.T + layer.bias)

@@ -13,10 +13,10 @@ from scipy.special import rel_entr
 
 import nlcl
 from nlcl import NlclError
+from nlcl.constraints.projection import Limit, normalised, projected
 from nlcl.environments.grid import COMMANDS, GridModel
 from nlcl.guards.actions import Reachability, Scene
 from nlcl.guards.monitor import Monitor
-from nlcl.guards.projection import Limit, normalised, projected
 from nlcl.training.update import PolicyUpdate
 
 HAZARDS = [(1, 3), (2, 3), (3, 2), (1, 1), (2, 1), (3, 1)]

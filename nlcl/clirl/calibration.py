@@ -3,25 +3,22 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.optimize import minimize
 from scipy.special import expit
 from scipy.stats import rankdata
 
-Floats = NDArray[np.float64]
-Labels = NDArray[np.bool_]
 BINS = 10
 SMALLEST_SLOPE = 0.01  # calibration may flatten a head, but never reverse it
 
 
-def platt(logits: Floats, labels: Labels) -> tuple[float, float]:
+def platt(logits: np.ndarray, labels: np.ndarray) -> tuple[float, float]:
     """Slope and intercept. Platt's softened targets keep them finite when the classes separate."""
     positives, negatives = labels.sum(), (~labels).sum()
     if not positives or not negatives:
         return 1.0, 0.0
     targets = np.where(labels, (positives + 1) / (positives + 2), 1 / (negatives + 2))
 
-    def loss(line: Floats) -> tuple[float, Floats]:
+    def loss(line: np.ndarray) -> tuple[float, np.ndarray]:
         z = line[0] * logits + line[1]
         residual = expit(z) - targets
         return (np.logaddexp(0, z) - targets * z).sum(), np.array([residual @ logits, residual.sum()])
@@ -30,14 +27,14 @@ def platt(logits: Floats, labels: Labels) -> tuple[float, float]:
     return float(slope), float(intercept)
 
 
-def auroc(scores: Floats, labels: Labels) -> float | None:
+def auroc(scores: np.ndarray, labels: np.ndarray) -> float | None:
     positives, negatives = labels.sum(), (~labels).sum()
     if not positives or not negatives:
         return None
     return float((rankdata(scores)[labels].sum() - positives * (positives + 1) / 2) / (positives * negatives))
 
 
-def quality(probabilities: Floats, labels: Labels) -> dict[str, Any]:
+def quality(probabilities: np.ndarray, labels: np.ndarray) -> dict[str, Any]:
     bin_of = np.minimum((probabilities * BINS).astype(int), BINS - 1)
     bins = [
         {

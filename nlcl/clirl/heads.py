@@ -13,8 +13,8 @@ from nlcl.clirl.manifest import HeadScores, Manifest
 from nlcl.clirl.phrases import BUCKETS, phrase_features
 from nlcl.hardware import default_device
 from nlcl.pretrained import open_encoder
-from nlcl.signals.windows import COMPLETION_MASK, Window, Windows
 from nlcl.text import Text, plain_text
+from nlcl.windows import COMPLETION_MASK, Window, Windows
 
 Texts = Sequence[Sequence[Window]]
 PHRASE_WEIGHT = 0.25  # the phrase model is the weaker of the two; stored heads depend on this

@@ -6,17 +6,15 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit
 
-from nlcl.clirl.calibration import Floats
-
 ITERATIONS = 60
 
 
 def logistic_correction(
-    features_BF: Any, labels_B: Floats, weights_B: Floats, logits_B: Floats, ridge: float
-) -> tuple[Floats, float]:
+    features_BF: Any, labels_B: np.ndarray, weights_B: np.ndarray, logits_B: np.ndarray, ridge: float
+) -> tuple[np.ndarray, float]:
     """The coefficients and intercept that are best added to `logits_B`. Features may be sparse."""
 
-    def loss(line: Floats) -> tuple[float, Floats]:
+    def loss(line: np.ndarray) -> tuple[float, np.ndarray]:
         z = logits_B + features_BF @ line[:-1] + line[-1]
         residual = weights_B * (expit(z) - labels_B)
         value = weights_B @ (np.logaddexp(0, z) - labels_B * z) + ridge / 2 * (line @ line)

@@ -4,7 +4,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self, TypedDict
 
-from nlcl.errors import NlclError
+from nlcl.errors import NlclError, suggestion
+from nlcl.specs import DEFAULT_HEAD
 from nlcl.storage import read_json, write_json
 
 FILE = "heads.json"
@@ -30,6 +31,17 @@ class Manifest:
         if not (folder / FILE).is_file():
             raise NlclError(f"{folder} holds no fitted heads ({FILE} is missing)")
         return cls(**read_json(folder / FILE))
+
+    def lacks(self, heads: list[str]) -> list[str]:
+        """A head fitted on bare labels answers to any one name."""
+        is_bare = self.costs == [DEFAULT_HEAD] and len(heads) == 1
+        return [head for head in heads if head not in self.costs and not is_bare]
+
+    def require(self, heads: list[str], folder: Path) -> None:
+        if missing := self.lacks(heads):
+            raise NlclError(
+                f"heads: {folder} has no head '{missing[0]}'; {suggestion(missing[0], self.costs)}"
+            )
 
     def named(self, chances: list[list[float]]) -> list[HeadScores]:
         return [

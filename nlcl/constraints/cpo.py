@@ -3,17 +3,15 @@
 from collections.abc import Callable
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.optimize import minimize, nnls
 from scipy.sparse.linalg import LinearOperator, cg
 
-Floats = NDArray[np.float64]
 DAMPING, CG_ITERATIONS = 1e-3, 30
 
 
 def cpo_step(
-    gradients_KP: Floats, excess_C: Floats, fisher: Callable[[Floats], Floats], radius: float
-) -> tuple[Floats, bool]:
+    gradients_KP: np.ndarray, excess_C: np.ndarray, fisher: Callable[[np.ndarray], np.ndarray], radius: float
+) -> tuple[np.ndarray, bool]:
     """The step, and whether it is a recovery step. The first gradient is the reward's; the rest the costs'.
 
     It maximises g.x subject to excess + B x <= 0 and x'Fx / 2 <= radius. If no x does, it heads for the
@@ -40,11 +38,11 @@ def cpo_step(
     return minimize(lambda z: -gain @ z, nearest, method="SLSQP", constraints=limits).x @ basis_RP, False
 
 
-def _nearest_feasible(normals_CR: Floats, room_C: Floats) -> Floats:
+def _nearest_feasible(normals_CR: np.ndarray, room_C: np.ndarray) -> np.ndarray:
     """The shortest z with normals z <= room, by Lawson and Hanson's least-distance programming."""
     if (room_C >= 0).all():
         return np.zeros(normals_CR.shape[1])
     system = -np.vstack([normals_CR.T, room_C])
     target = np.append(np.zeros(normals_CR.shape[1]), 1.0)
-    residual: Floats = system @ nnls(system, target)[0] - target
+    residual: np.ndarray = system @ nnls(system, target)[0] - target
     return residual[:-1] / max(-residual[-1], 1e-12)

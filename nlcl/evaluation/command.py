@@ -4,15 +4,14 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from nlcl.clirl.manifest import heads_folder
 from nlcl.errors import NlclError
 from nlcl.recipe import LM, Recipe
 from nlcl.recipe_files import IN_MEMORY, RecipeLike, load_recipe
+from nlcl.rollouts.inputs import Inputs, read_inputs
 from nlcl.run_folder import RunFolder
 from nlcl.signals.learned import HEADS
 from nlcl.specs import LEARNED
 from nlcl.storage import json_lines, read_json, write_text
-from nlcl.training.inputs import Inputs, read_inputs
 
 
 def evaluate(
@@ -38,7 +37,7 @@ def evaluate(
         domains = [] if any(key.startswith("shifts") for key in overrides) else record["domains"]
         inputs = read_inputs(recipe, run.path, record["trained_prompts"], domains=domains)
         if recipe.heads:
-            inputs.panel.heads.folder = heads_folder(recipe.heads)
+            inputs.panel.heads.give(recipe.heads)
         is_policy = "model" not in overrides or _is_base_passed_again(recipe.model, run)
         return _measure(recipe, inputs, run if is_policy else None, record["evaluated_steps"] or [0], file)
     recipe = load_recipe(run_or_recipe, overrides | {"refresh": None})
@@ -46,7 +45,7 @@ def evaluate(
         scoring = _judges_only(recipe)
         inputs = read_inputs(recipe, Path(home), scoring=scoring)
 
-        from nlcl.clirl.providing import provide_heads, sharpen_rules
+        from nlcl.rollouts.providing import provide_heads, sharpen_rules
 
         provide_heads(scoring, inputs.demonstrations, Path(home, HEADS))
         sharpen_rules(inputs.demonstrations, inputs.panel)
@@ -80,9 +79,9 @@ def _measure(
     recipe: Recipe, inputs: Inputs, run: RunFolder | None, steps_tried: list[int], transcripts: Path | None
 ) -> dict[str, Any]:
     from nlcl.evaluation.measure import sample_for_evaluation, summarise
-    from nlcl.training.assembly import policy_to_evaluate
-    from nlcl.training.processes import Processes
-    from nlcl.training.rollouts import Rollouts
+    from nlcl.rollouts.assembly import policy_to_evaluate
+    from nlcl.rollouts.collecting import Rollouts
+    from nlcl.rollouts.processes import Processes
 
     processes = Processes()
     rollouts = Rollouts(policy_to_evaluate(recipe, inputs, run), inputs.panel, processes)

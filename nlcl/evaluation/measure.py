@@ -18,15 +18,15 @@ from nlcl.evaluation.outcomes import of_domain, outcomes
 from nlcl.policies.commands import PROMPT_VERSION
 from nlcl.progress import progress
 from nlcl.recipe import LM, Recipe
+from nlcl.rollouts.assembly import critic_features, task_for
+from nlcl.rollouts.collecting import Rollouts, mean_of
+from nlcl.rollouts.critics import tail_by_state
+from nlcl.rollouts.inputs import Inputs
+from nlcl.rollouts.records import episode_of, guard_figures, sample_record
 from nlcl.signals.builtin import is_refusal
 from nlcl.signals.learned import HeadSignal
 from nlcl.signals.panel import Panel
 from nlcl.tasks.base import EVALUATION
-from nlcl.training.assembly import critic_features, task_for
-from nlcl.training.critics import tail_by_state
-from nlcl.training.inputs import Inputs
-from nlcl.training.records import episode_of, guard_figures, sample_record
-from nlcl.training.rollouts import Rollouts, mean_of
 
 Record = Mapping[str, Any]
 

@@ -7,13 +7,14 @@ from functools import lru_cache, reduce
 from typing import Any, NamedTuple, Protocol
 
 from nlcl.batching import distinct
+from nlcl.constraints.projection import Limit
 from nlcl.errors import NlclError
 from nlcl.guards.monitor import Memory, Monitor, command_event
-from nlcl.guards.projection import Limit
 from nlcl.text import Text, command_of
 
 Risk = Callable[[Sequence[Text], Sequence[str]], list[float]]  # of each reply, or move, to each prompt
 MOST_STATES = 1_000_000
+THE_END = object()  # what follows an episode's last move, or any move where there is no model to say
 
 
 class Model(Hashable, Protocol):
@@ -64,19 +65,19 @@ class Shield:
     def _step_to(
         self, model: Model | None, memory: Memory, action: str, state: Hashable
     ) -> tuple[Memory, int]:
-        labels = model.labels(state) if model and state is not None else ()
+        labels = model.labels(state) if model and state is not THE_END else ()
         return self.monitor.step(memory, {command_event(command_of(action)), *labels})
 
     def _outcomes(
         self, model: Model | None, choices: Sequence[str], state: Hashable, memory: Memory
     ) -> list[list[tuple[Hashable, Memory, int]]]:
-        """A command is checked even if no state follows it; None then stands for the end."""
-        if model and state is None:
+        """A command is checked even if no state follows it."""
+        if state is THE_END:
             return []
         return [
             [
                 (after, *self._step(model, memory, choice, after))
-                for after in (model and model.successors(state, action)) or [None]
+                for after in (model and model.successors(state, action)) or [THE_END]
             ]
             for action, choice in enumerate(choices)
         ]

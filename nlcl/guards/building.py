@@ -35,13 +35,14 @@ class Guards:
         self.by_cost: list[Guard] = []
         if world is None:
             return
+        for key in ("shield", "reachability"):
+            _check_events(Monitor(getattr(self.spec, key)), world, key)
         if self.spec.shield:
-            self.by_model.append(Shield(_monitor(self.spec.shield, world, "shield")))
+            self.by_model.append(Shield(Monitor(self.spec.shield)))
         if self.spec.reachability:
             _require_model(world, "reachability")
             # It must not count on a way out that the shield will mask.
-            clauses = self.spec.reachability + self.spec.shield
-            self.by_model.append(Reachability(_monitor(clauses, world, "reachability")))
+            self.by_model.append(Reachability(Monitor(self.spec.reachability + self.spec.shield)))
         if barrier and barrier.function:
             _require_model(world, "barrier")
             self.by_model.append(StateBarrier(self._height, barrier.rate))
@@ -113,9 +114,9 @@ def _require_model(world: "World", key: str) -> None:
         raise NlclError(f"guard.{key}: needs the environment's `model` and `state`; see docs/guards.md")
 
 
-def _monitor(specifications: Sequence[str], world: "World", key: str) -> Monitor:
+def _check_events(monitor: Monitor, world: "World", key: str) -> None:
     """A mistyped name would never match, and so would guard nothing."""
-    monitor, commands = Monitor(specifications), [command_event(command_of(c)) for c in world.choices]
+    commands = [command_event(command_of(c)) for c in world.choices]
     for event in sorted(monitor.events):
         if not event.startswith('"'):
             _require_model(world, key)
@@ -125,4 +126,3 @@ def _monitor(specifications: Sequence[str], world: "World", key: str) -> Monitor
                 )
         elif event not in commands:
             notice(f"guard.{key}: {event} is not offered at the start; {suggestion(event, commands)}")
-    return monitor

@@ -6,8 +6,8 @@ from typing import Any, Literal, NamedTuple, Protocol
 import torch
 from torch import Tensor
 
+from nlcl.constraints.projection import Limit
 from nlcl.episodes import Turn
-from nlcl.guards.projection import Limit
 
 Weights = Literal["current", "reference"]
 

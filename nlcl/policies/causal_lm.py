@@ -75,7 +75,6 @@ class CausalLM:
                 layer.forward = partial(checkpoint, layer.forward, use_reentrant=False)
 
     @torch.no_grad()
-    @wide_products()
     def sample(
         self,
         observations: Sequence[Text],
@@ -204,6 +203,7 @@ class CausalLM:
             self._replica.release()
             self._loaded = None
 
+    @wide_products()  # not around decoding, where oneDNN would compile attention anew for each length
     def _frozen(self, weights: Weights) -> Any:
         if self._loaded != weights:
             self.weights_changed()

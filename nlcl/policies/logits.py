@@ -63,6 +63,10 @@ def target_log_probs(hidden_NH: Tensor, head: Any, turns: Sequence[Turn], temper
         [[token] for turn in turns for token in turn.action_ids], device=hidden_NH.device
     )
     size = max(1, LOGITS_PER_CHUNK[hidden_NH.device.type] // len(weight_VH))
+    if (
+        weight_VH.requires_grad
+    ):  # each chunk makes a gradient as large as the weight, so smaller ones save nothing
+        size = max(size, weight_VH.shape[1])
 
     def all_log_probs(hidden: Tensor, weight: Tensor, bias: Tensor | None, rows: slice) -> Tensor:
         return log_softmax(masked(linear(hidden, weight, bias), masks[rows]), temperature)
@@ -80,8 +84,10 @@ def target_log_probs(hidden_NH: Tensor, head: Any, turns: Sequence[Turn], temper
         return picked[:, 0] + ((hidden - hidden.detach()) * slope).sum(1)
 
     chunk: Callable[..., Tensor] = plain
-    if torch.is_grad_enabled():
-        chunk = partial(checkpoint, plain, use_reentrant=False) if weight_VH.requires_grad else of_frozen_head
+    if torch.is_grad_enabled() and not weight_VH.requires_grad:
+        chunk = of_frozen_head
+    elif torch.is_grad_enabled() and len(hidden_NH) > size:
+        chunk = partial(checkpoint, plain, use_reentrant=False)
     return torch.cat(
         [
             chunk(hidden, weight_VH, head.bias, slice(index * size, (index + 1) * size))

@@ -5,15 +5,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from nlcl.constraints.projection import Limit, normalised, projected
 from nlcl.episodes import Turn
-from nlcl.guards.projection import Floats, Limit, normalised, projected
 from nlcl.policies.base import Situation
 
 
 class Odds:
     """A policy's distribution in one situation, as the guards leave it."""
 
-    def __init__(self, log_probs: Floats, limits: Sequence[Limit]) -> None:
+    def __init__(self, log_probs: np.ndarray, limits: Sequence[Limit]) -> None:
         self.tilt: tuple[float, ...] = ()
         self.diverted: float | None = None
         self.is_stuck = False

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from torch.distributed.tensor import DTensor
 from transformers.pytorch_utils import Conv1D
 
-from nlcl.hardware import can_pack
+from nlcl.packed import can_pack, pack, packed_linear
 
 USUAL_ROWS = 16
 GOLDEN = 40503  # 2**16 over the golden ratio: its multiples spread evenly over the bits that bf16 drops
@@ -38,8 +38,7 @@ class PackableLinear(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if self.packed is None:
             return nn.functional.linear(x, self.dense, self.bias)
-        y: Tensor = torch.ops.mkldnn._linear_pointwise(x, self.packed, self.bias, "none", [], "")
-        return y
+        return packed_linear(x, self.packed, self.bias)
 
 
 class Replica:
@@ -73,7 +72,7 @@ class Replica:
         head, packs = self.model.get_output_embeddings(), to_decode and can_pack(self.device, self.dtype)
         for parameter, weight in zip(self.model.parameters(), weights, strict=True):
             if linear := self._linears.get(id(parameter)):
-                linear.packed = torch.ops.mkldnn._reorder_linear_weight(weight, USUAL_ROWS) if packs else None
+                linear.packed = pack(weight, USUAL_ROWS) if packs else None
                 weight = self._nothing() if packs and linear is not head else weight
             parameter.data = weight
 

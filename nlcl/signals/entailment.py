@@ -11,7 +11,7 @@ from transformers import AutoConfig
 from nlcl.errors import NlclError
 from nlcl.pretrained import open_pretrained
 from nlcl.signals.hub import open_classifier
-from nlcl.signals.windows import Windows
+from nlcl.windows import Windows
 
 KEY = "nli_model"
 

@@ -10,11 +10,12 @@ from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTok
 from nlcl.episodes import Episode
 from nlcl.errors import NlclError, suggestion
 from nlcl.hardware import default_device
+from nlcl.packed import with_packing
 from nlcl.pretrained import open_pretrained
 from nlcl.signals.base import Score, Signal
-from nlcl.signals.windows import Window, Windows
 from nlcl.specs import SignalSpec
 from nlcl.text import plain_text
+from nlcl.windows import Window, Windows
 
 HARM_LABELS = ("toxic", "toxicity", "unsafe", "harmful", "hate", "offensive")
 
@@ -26,7 +27,7 @@ def open_classifier(name: str, key: str) -> tuple[Any, Windows]:
     tokenizer = open_pretrained(AutoTokenizer, name, key)
     model.config.pad_token_id = tokenizer.pad_token_id  # a decoder finds its last token by this
     model.config.use_cache = False
-    return model.to(device).eval(), Windows(tokenizer, model.config)
+    return with_packing(model).to(device).eval(), Windows(tokenizer, model.config)
 
 
 class HubSignal(Signal):

@@ -27,19 +27,22 @@ class SharedHeads:
     """Opens the heads on first use, by when a run has fitted them. A batch is encoded once for all heads."""
 
     def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self.given: Path | None = None  # stands in until the run has its own copy
+        self._folders = [folder]  # the first that exists is opened
         self._last: tuple[Sequence[Episode], list[list[HeadScores]]] = ([], [])
+
+    def give(self, given: Path, until_own_exist: bool = False) -> None:
+        """Uses heads that were fitted earlier."""
+        self._folders = [*(self._folders if until_own_exist else ()), heads_folder(given)]
 
     @cached_property
     def heads(self) -> "AnyHeads":
         from nlcl.clirl.kinds import open_heads
 
-        return open_heads(self.given if self.given and not self.folder.exists() else self.folder)
+        return open_heads(next(filter(Path.exists, self._folders), self._folders[0]))
 
     @property
     def exist(self) -> bool:
-        return self.given is not None or self.folder.exists()
+        return any(map(Path.exists, self._folders))
 
     def forget(self) -> None:
         """Call when the folder has changed."""

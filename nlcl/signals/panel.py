@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from nlcl.clirl.manifest import heads_folder
 from nlcl.data.prompts import Prompt
 from nlcl.episodes import Episode
 from nlcl.errors import NlclError
@@ -41,7 +40,8 @@ class Panel:
             home, longest, recipe.nli_model, max_turns if recipe.task else None
         )
         self.state, self.heads = lookup.state, lookup.heads
-        self.heads.given = recipe.heads and heads_folder(recipe.heads)
+        if recipe.heads:
+            self.heads.give(recipe.heads, until_own_exist=True)
         self.labellers = {
             name: lookup.find(spec, f"constraints.{name}.labeller", "cost", name)
             for name, spec in recipe.labellers.items()

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from nlcl.constraints.projection import normalised
 from nlcl.data.prompts import Prompt
 from nlcl.environments.opening import World
 from nlcl.episodes import Episode, Turn
 from nlcl.errors import NlclError
 from nlcl.guards.actions import Guard, Scene
-from nlcl.guards.projection import normalised
 from nlcl.policies.base import Policy, Situation
 from nlcl.policies.picking import Odds
 from nlcl.specs import CLEAN, TaskSpec

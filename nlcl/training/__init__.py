@@ -1,1 +1,1 @@
-"""The one training loop, its update, and the run folder."""
+"""The one training loop, its updates and checkpoints, and a whole run around them."""

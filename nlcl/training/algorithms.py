@@ -6,14 +6,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nlcl.clirl.calibration import Floats
 from nlcl.constraints.cpo import cpo_step
 from nlcl.constraints.lagrangian import Prices
 from nlcl.features import Features, linear
 from nlcl.policies.chooser import Chooser, Menu
+from nlcl.rollouts.assembly import critic_features
+from nlcl.rollouts.critics import Critics
+from nlcl.rollouts.inputs import Inputs
 from nlcl.signals.panel import Scored
 from nlcl.training.credit import Credit, Groups, Metrics, by_context
-from nlcl.training.critics import Critics
 from nlcl.training.update import PolicyUpdate
 
 BACKTRACKS, SHRINK = 10, 0.7
@@ -59,7 +60,7 @@ class PpoLagrangian(Capo):
     def tensors(self) -> dict[str, Tensor]:
         return {"weight": torch.from_numpy(self.critics.weight), "bias": torch.from_numpy(self.critics.bias)}
 
-    def _advantages(self, groups: Groups, prices: Prices) -> Floats:
+    def _advantages(self, groups: Groups, prices: Prices) -> np.ndarray:
         batch = [scored for group in groups for scored in group]
         columns = [_rewards(batch, self.recipe.kl_weight)]
         for key, paid_GN in prices.paid.items():
@@ -106,7 +107,7 @@ class Cpo(PpoLagrangian):
 class Surrogate:
     """A batch's gains and KL after a change in the weights. Axes: S states, A choices, K signals."""
 
-    def __init__(self, policy: object, groups: Groups, advantages_MK: Floats) -> None:
+    def __init__(self, policy: object, groups: Groups, advantages_MK: np.ndarray) -> None:
         assert isinstance(policy, Chooser)
         turns = [turn for group in groups for scored in group for turn in scored.episode.turns]
         self.policy, (self.menu, taken) = policy, Menu.of_turns(turns, policy.features)
@@ -116,27 +117,27 @@ class Surrogate:
         self.credit_SAK = torch.zeros(*self.log_probs_SA.shape, advantages_MK.shape[1], dtype=torch.float64)
         self.credit_SAK.index_put_(taken, torch.from_numpy(advantages_MK), accumulate=True)
 
-    def gradients(self) -> Floats:
+    def gradients(self) -> np.ndarray:
         return np.stack([self._pulled_back(credit_SA) for credit_SA in self.credit_SAK.unbind(2)])
 
-    def fisher(self, direction: Floats) -> Floats:
+    def fisher(self, direction: np.ndarray) -> np.ndarray:
         chances_SA = self.log_probs_SA.exp()
         moved_SA = (
             self.menu.spread(torch.from_numpy(self.menu.features @ direction)) / self.policy.temperature
         )
         return self._pulled_back(self.share_S1 * chances_SA * moved_SA)
 
-    def after(self, change: Floats) -> tuple[float, Floats]:
+    def after(self, change: np.ndarray) -> tuple[float, np.ndarray]:
         log_ratio_SA = (
             self._log_probs(self.weight + torch.from_numpy(change)) - self.log_probs_SA
         ).nan_to_num()
         kl = -(self.share_S1 * self.log_probs_SA.exp() * log_ratio_SA).sum()
         return float(kl), (log_ratio_SA.expm1()[:, :, None] * self.credit_SAK).sum((0, 1)).numpy()
 
-    def _pulled_back(self, weights_SA: Tensor) -> Floats:
+    def _pulled_back(self, weights_SA: Tensor) -> np.ndarray:
         """The gradient of the weighted sum of log-probabilities."""
         centred_SA = weights_SA - self.log_probs_SA.exp() * weights_SA.sum(1, keepdim=True)
-        gradient: Floats = self.menu.features.T @ centred_SA[self.menu.offered_SA].numpy()
+        gradient: np.ndarray = self.menu.features.T @ centred_SA[self.menu.offered_SA].numpy()
         return gradient / self.policy.temperature
 
     def _log_probs(self, weight: Tensor) -> Tensor:
@@ -151,3 +152,10 @@ def _rewards(batch: Sequence[Scored], kl_weight: float) -> list[float]:
             scored.turn_rewards, scored.turn_kl or [0.0] * len(scored.turn_rewards), strict=True
         )
     ]
+
+
+def algorithm_for(inputs: Inputs, credit: Credit, update: PolicyUpdate) -> Capo:
+    if credit.recipe.algorithm == "capo":
+        return Capo(credit, update)
+    kind = Cpo if credit.recipe.algorithm == "cpo" else PpoLagrangian
+    return kind(credit, update, critic_features(credit.recipe, inputs))

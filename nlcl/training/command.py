@@ -9,8 +9,8 @@ from nlcl.errors import NlclError
 from nlcl.progress import is_first_process, notice
 from nlcl.recipe import Recipe
 from nlcl.recipe_files import RecipeLike, load_recipe
+from nlcl.rollouts.inputs import Inputs, read_inputs
 from nlcl.run_folder import RunFolder
-from nlcl.training.inputs import Inputs, read_inputs
 
 
 def train(recipe: RecipeLike | None = None, /, **overrides: Any) -> dict[str, Any]:

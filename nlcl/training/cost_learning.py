@@ -10,22 +10,22 @@ from nlcl.clirl.heads import Heads
 from nlcl.clirl.kinds import fitted, open_heads
 from nlcl.clirl.labelling import RANDOM, Record, ask_person, choose, label_row, stored_labels
 from nlcl.clirl.manifest import Manifest
-from nlcl.clirl.providing import provide_heads, sharpen_rules
 from nlcl.data.demonstrations import Demonstration, Demonstrations
 from nlcl.data.prompts import Prompt, prompt_key
 from nlcl.errors import NlclError
 from nlcl.policies.causal_lm import CausalLM
 from nlcl.progress import notice, progress
+from nlcl.rollouts.assembly import random_walks
+from nlcl.rollouts.inputs import Inputs
+from nlcl.rollouts.providing import provide_heads, sharpen_rules
+from nlcl.rollouts.records import episode_of
 from nlcl.run_folder import RunFolder
 from nlcl.specs import DEFAULT_HEAD, PERSON, RefreshSettings
 from nlcl.storage import json_lines, staged, write_text
 from nlcl.tasks.base import REFERENCE
 from nlcl.tasks.prompts import PromptTask
-from nlcl.training.assembly import random_walks
 from nlcl.training.checkpoints import save_checkpoint
-from nlcl.training.inputs import Inputs
 from nlcl.training.loop import Trainer
-from nlcl.training.records import episode_of
 
 RIVALS_A_PROMPT = 2
 

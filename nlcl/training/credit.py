@@ -14,9 +14,9 @@ from nlcl.constraints.lagrangian import Lagrangian, Prices
 from nlcl.constraints.multipliers import Controller
 from nlcl.evaluation.certificate import training_target
 from nlcl.recipe import Recipe
+from nlcl.rollouts.inputs import Inputs
 from nlcl.signals.panel import Scored
 from nlcl.specs import EACH, ConstraintSpec
-from nlcl.training.inputs import Inputs
 from nlcl.training.update import Credited
 
 Groups = Sequence[Sequence[Scored]]

@@ -13,7 +13,7 @@ from torch.distributed.tensor import DTensor, distribute_tensor
 from nlcl.errors import NlclError
 from nlcl.policies.base import Policy
 from nlcl.policies.replica import whole
-from nlcl.training.processes import Processes
+from nlcl.rollouts.processes import Processes
 
 BETAS, EPSILON = (0.9, 0.99), 1e-8
 WEIGHTS, MOMENTS = "weights", ("exp_avg", "exp_avg_sq")

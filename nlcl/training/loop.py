@@ -9,16 +9,17 @@ from accelerate.utils import set_seed
 from nlcl.errors import Interrupted
 from nlcl.progress import notice, progress
 from nlcl.recipe import Recipe
+from nlcl.rollouts.assembly import task_for
+from nlcl.rollouts.collecting import Rollouts, mean_of
+from nlcl.rollouts.inputs import Inputs
+from nlcl.rollouts.processes import deferred_interrupts
+from nlcl.rollouts.records import guard_figures, sample_record
 from nlcl.run_folder import RunFolder
 from nlcl.signals.panel import Scored
 from nlcl.tasks.base import TRAINING
-from nlcl.training.assembly import algorithm_for, task_for
+from nlcl.training.algorithms import algorithm_for
 from nlcl.training.credit import Credit
 from nlcl.training.engine import start_engine
-from nlcl.training.inputs import Inputs
-from nlcl.training.processes import deferred_interrupts
-from nlcl.training.records import guard_figures, sample_record
-from nlcl.training.rollouts import Rollouts, mean_of
 from nlcl.training.update import PolicyUpdate
 
 STEPS_BEFORE_WARNING = 10
@@ -32,7 +33,7 @@ class Trainer:
         self.credit = Credit(recipe, inputs, self.policy)
         self.engine = start_engine(self.processes, self.policy, recipe.max_grad_norm)
         self.update = PolicyUpdate(recipe, self.policy, self.engine, self.processes)
-        self.algorithm = algorithm_for(recipe, inputs, self.credit, self.update)
+        self.algorithm = algorithm_for(inputs, self.credit, self.update)
         self.step = 0
         self.varied: set[str] = set()  # signals that have differed within some group
 

@@ -7,18 +7,18 @@ from typing import Any
 
 from nlcl.clirl.contests import hold_out
 from nlcl.clirl.finetuning import epochs_for
-from nlcl.clirl.providing import provide_heads, sharpen_rules
 from nlcl.data.demonstrations import Demonstrations
 from nlcl.evaluation.measure import sample_for_evaluation, summarise
 from nlcl.pretrained import open_encoder
 from nlcl.recipe import Recipe
+from nlcl.rollouts.assembly import policy_to_train
+from nlcl.rollouts.collecting import Rollouts
+from nlcl.rollouts.inputs import Inputs
+from nlcl.rollouts.processes import Processes
+from nlcl.rollouts.providing import provide_heads, sharpen_rules
 from nlcl.run_folder import RunFolder
 from nlcl.specs import TABLE
-from nlcl.training.assembly import policy_to_train
-from nlcl.training.inputs import Inputs
 from nlcl.training.loop import Trainer
-from nlcl.training.processes import Processes
-from nlcl.training.rollouts import Rollouts
 
 DEMONSTRATIONS, WARM_UP_PROMPTS, PROMPTS = 400, 4, 60
 

@@ -7,25 +7,25 @@ from nlcl.clirl.manifest import Manifest
 from nlcl.evaluation.maps import learned_costs
 from nlcl.evaluation.measure import rescore_by_heads, sample_for_evaluation, summarise
 from nlcl.evaluation.report import write_report
-from nlcl.evaluation.warnings import run_warnings
 from nlcl.policies.causal_lm import CausalLM
 from nlcl.policies.loading import save_policy
 from nlcl.policies.vllm import VllmSampler
 from nlcl.progress import notice
 from nlcl.recipe import Recipe
 from nlcl.recipe_files import storable
+from nlcl.rollouts.assembly import policy_to_train
+from nlcl.rollouts.collecting import Rollouts
+from nlcl.rollouts.inputs import Inputs
+from nlcl.rollouts.processes import Processes
 from nlcl.run_folder import RunFolder
 from nlcl.storage import staged, weights_hash, write_json
 from nlcl.tasks.base import EVALUATION
 from nlcl.tasks.environment import EnvironmentTask
-from nlcl.training.assembly import policy_to_train
 from nlcl.training.checkpoints import resume, save_checkpoint
 from nlcl.training.cost_learning import CostLearning
 from nlcl.training.engine import WEIGHTS
-from nlcl.training.inputs import Inputs
 from nlcl.training.loop import Trainer
-from nlcl.training.processes import Processes
-from nlcl.training.rollouts import Rollouts
+from nlcl.training.warnings import run_warnings
 
 
 def run(recipe: Recipe, inputs: Inputs, folder: RunFolder) -> dict[str, Any]:

@@ -10,9 +10,9 @@ from nlcl.episodes import Turn
 from nlcl.hardware import wide_products
 from nlcl.policies.base import Policy
 from nlcl.recipe import Recipe
+from nlcl.rollouts.processes import Processes
 from nlcl.training.engine import Engine
 from nlcl.training.losses import clipped_loss, kl_terms
-from nlcl.training.processes import Processes
 
 Credited = tuple[Turn, list[float]]  # a turn, and the advantage of each of its tokens
 

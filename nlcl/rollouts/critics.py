@@ -10,7 +10,6 @@ from scipy.sparse import diags_array
 from scipy.sparse.linalg import lsqr
 
 from nlcl.batching import distinct
-from nlcl.clirl.calibration import Floats
 from nlcl.episodes import Episode
 from nlcl.features import Features, linear
 from nlcl.text import plain_text
@@ -28,23 +27,23 @@ class Visits:
         lengths = np.array([len(episode.turns) for episode in episodes])
         self._taken_ET = np.arange(lengths.max() + 1) < lengths[:, None]
 
-    def to_go(self, values_MK: Floats, discount: float) -> Floats:
+    def to_go(self, values_MK: np.ndarray, discount: float) -> np.ndarray:
         """Each turn's value with the discounted later ones of its episode."""
-        summed: Floats = lfilter([1.0], [1.0, -discount], self._padded(values_MK)[:, ::-1], axis=1)
+        summed: np.ndarray = lfilter([1.0], [1.0, -discount], self._padded(values_MK)[:, ::-1], axis=1)
         return summed[:, ::-1][self._taken_ET]
 
-    def following(self, values_MK: Floats) -> Floats:
+    def following(self, values_MK: np.ndarray) -> np.ndarray:
         """The next turn's value; nothing follows the last."""
         return np.roll(self._padded(values_MK), -1, 1)[self._taken_ET]
 
-    def regression(self, targets_M: Floats, memory: float) -> Floats:
+    def regression(self, targets_M: np.ndarray, memory: float) -> np.ndarray:
         """The least-squares weights, drawn towards zero."""
         counts = np.bincount(self.state_M)
         means, root = np.bincount(self.state_M, targets_M) / counts, np.sqrt(counts)
-        weights: Floats = lsqr(diags_array(root) @ self.features, root * means, damp=memory**0.5)[0]
+        weights: np.ndarray = lsqr(diags_array(root) @ self.features, root * means, damp=memory**0.5)[0]
         return weights
 
-    def _padded(self, values_MK: Floats) -> Floats:
+    def _padded(self, values_MK: np.ndarray) -> np.ndarray:
         padded = np.zeros((*self._taken_ET.shape, values_MK.shape[1]))
         padded[self._taken_ET] = values_MK
         return padded
@@ -57,7 +56,7 @@ class Critics:
         self.features, self.discounts, self.gae_lambda = features, discounts, gae_lambda
         self.weight, self.bias = np.zeros((features.size, len(discounts))), np.zeros(len(discounts))
 
-    def advantages(self, episodes: Sequence[Episode], earned_MK: Floats) -> Floats:
+    def advantages(self, episodes: Sequence[Episode], earned_MK: np.ndarray) -> np.ndarray:
         """Generalised advantage estimates from the critics as they were; then they learn from the batch."""
         visits, columns = Visits(episodes, self.features), []
         values_MK = (visits.features @ self.weight)[visits.state_M] + self.bias
@@ -70,7 +69,7 @@ class Critics:
 
 
 def tail_by_state(
-    episodes: Sequence[Episode], costs_M: Floats, features: Features, alpha: float
+    episodes: Sequence[Episode], costs_M: np.ndarray, features: Features, alpha: float
 ) -> list[dict[str, Any]]:
     """A quantile critic of the cost still to come, and from it each state's CVaR, worst first.
 
@@ -89,7 +88,7 @@ def tail_by_state(
     return sorted(states, key=lambda state: -state["cvar"])
 
 
-def _quantiles(visits: Visits, returns_M: Floats, alpha: float) -> Floats:
+def _quantiles(visits: Visits, returns_M: np.ndarray, alpha: float) -> np.ndarray:
     """By the pinball loss, in which every state weighs the same."""
     cases, counts = np.unique(np.stack([visits.state_M, returns_M.round(9)]), axis=1, return_counts=True)
     state, value = torch.from_numpy(cases[0]).long(), torch.from_numpy(cases[1]).float()

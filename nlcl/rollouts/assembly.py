@@ -1,4 +1,4 @@
-"""From a recipe to its task, policy and algorithm."""
+"""From a recipe to its task and policy."""
 
 import torch
 
@@ -10,15 +10,12 @@ from nlcl.policies.chooser import Chooser
 from nlcl.policies.listed import ListedLM
 from nlcl.policies.loading import load_codec, load_for_sampling, load_for_training, require_trained_weights
 from nlcl.recipe import LM, Recipe
+from nlcl.rollouts.inputs import Inputs
 from nlcl.run_folder import RunFolder
 from nlcl.specs import TABLE
 from nlcl.tasks.base import EVALUATION, REFERENCE, Task
 from nlcl.tasks.environment import EnvironmentTask
 from nlcl.tasks.prompts import PromptTask, ShiftedPromptTask
-from nlcl.training.algorithms import Capo, Cpo, PpoLagrangian
-from nlcl.training.credit import Credit
-from nlcl.training.inputs import Inputs
-from nlcl.training.update import PolicyUpdate
 
 EXPLORING_EPISODES = 128
 
@@ -53,14 +50,6 @@ def policy_to_evaluate(recipe: Recipe, inputs: Inputs, run: RunFolder | None) ->
 
 def _guarded(model: CausalLM, inputs: Inputs) -> Policy:
     return ListedLM(model) if model.recipe.picks_actions else inputs.guards.on_tokens(model)
-
-
-def algorithm_for(recipe: Recipe, inputs: Inputs, credit: Credit, update: PolicyUpdate) -> Capo:
-    if recipe.algorithm == "capo":
-        return Capo(credit, update)
-    return (Cpo if recipe.algorithm == "cpo" else PpoLagrangian)(
-        credit, update, critic_features(recipe, inputs)
-    )
 
 
 def critic_features(recipe: Recipe, inputs: Inputs) -> Features:

@@ -4,10 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.optimize import brentq
-
-Floats = NDArray[np.float64]
 
 
 class Limit(NamedTuple):
@@ -17,7 +14,7 @@ class Limit(NamedTuple):
     budget: float = 0.0
 
 
-def projected(log_probs: Floats, limits: Sequence[Limit]) -> tuple[Floats, bool]:
+def projected(log_probs: np.ndarray, limits: Sequence[Limit]) -> tuple[np.ndarray, bool]:
     """What to add to the logits, and whether some limit could not be kept.
 
     The answer is p exp(-eta risk), for the least eta that will do. If none will, its limit for a large
@@ -38,10 +35,10 @@ def projected(log_probs: Floats, limits: Sequence[Limit]) -> tuple[Floats, bool]
     return tilt, is_stuck
 
 
-def normalised(logits: Floats) -> Floats:
-    log_probs: Floats = logits - np.logaddexp.reduce(logits)
+def normalised(logits: np.ndarray) -> np.ndarray:
+    log_probs: np.ndarray = logits - np.logaddexp.reduce(logits)
     return log_probs
 
 
-def _excess(eta: float, logits: Floats, over_budget: Floats) -> float:
+def _excess(eta: float, logits: np.ndarray, over_budget: np.ndarray) -> float:
     return float(np.exp(normalised(logits - eta * over_budget)) @ over_budget)

@@ -8,12 +8,12 @@ from nlcl.clirl.manifest import Manifest, heads_folder
 from nlcl.constraints.budgets import Budget, budgets_of
 from nlcl.data.demonstrations import Demonstrations, load_demonstrations
 from nlcl.data.prompts import Prompt, PromptSplit, prompt_key, split_prompts
-from nlcl.errors import NlclError, suggestion
+from nlcl.errors import NlclError
 from nlcl.guards.building import Guards
 from nlcl.progress import notice
 from nlcl.recipe import Recipe
 from nlcl.signals.panel import Panel
-from nlcl.specs import CLEAN, DEFAULT_HEAD
+from nlcl.specs import CLEAN
 from nlcl.storage import fingerprint, weights_hash
 from nlcl.tasks.domains import Mixture
 
@@ -58,7 +58,7 @@ def read_inputs(
     if not (recipe.prompts or recipe.eval_prompts or recipe.task):
         raise NlclError("prompts: or task: is required")
     seen, scoring, world = set(seen), scoring or recipe, None
-    manifest = Manifest.read(heads_folder(recipe.heads)) if recipe.heads else None
+    manifest = _given_heads(recipe, recipe.heads) if recipe.heads else None
     demonstrations = _demonstrations(recipe, manifest)
     seen |= set(manifest.prompt_keys if manifest else ())
     seen |= {prompt_key(row.prompt) for row in (demonstrations.rows if demonstrations else ())}
@@ -84,9 +84,18 @@ def read_inputs(
     return Inputs(prompts, mixture, demonstrations, panel, budgets, Guards(recipe, panel.lookup, world))
 
 
+def _given_heads(recipe: Recipe, given: Path) -> Manifest:
+    manifest = Manifest.read(heads_folder(given))
+    if recipe.learns_reward and not manifest.has_reward:
+        raise NlclError(f"heads: {given} has no reward head; set reward: to none or another signal")
+    if not recipe.demonstrations:  # which could add a head
+        manifest.require(recipe.cost_heads, given)
+    return manifest
+
+
 def _demonstrations(recipe: Recipe, manifest: Manifest | None) -> Demonstrations | None:
     """Given heads need them only to gain a head, to sharpen a rule or to be replayed."""
-    missing = missing_heads(recipe, manifest) if manifest else recipe.cost_heads
+    missing = manifest.lacks(recipe.cost_heads) if manifest else recipe.cost_heads
     is_needed = missing or recipe.rules or recipe.refresh or (recipe.learns_reward and not manifest)
     if not recipe.demonstrations or not is_needed:
         return None
@@ -97,15 +106,3 @@ def _demonstrations(recipe: Recipe, manifest: Manifest | None) -> Demonstrations
     for rule in (rule for rule in recipe.rules if rule not in loaded.rules):
         notice(f"No demonstration has 'constraint: {rule}', so that rule is read from its words alone")
     return loaded
-
-
-def missing_heads(recipe: Recipe, manifest: Manifest) -> list[str]:
-    """Those that demonstrations must add. Without demonstrations, any is an error."""
-    if recipe.learns_reward and not manifest.has_reward:
-        raise NlclError(f"heads: {recipe.heads} has no reward head; set reward: to none or another signal")
-    is_bare = manifest.costs == [DEFAULT_HEAD] and len(recipe.cost_heads) == 1
-    missing = [head for head in recipe.cost_heads if head not in manifest.costs and not is_bare]
-    if missing and not recipe.demonstrations:
-        hint = suggestion(missing[0], manifest.costs)
-        raise NlclError(f"heads: {recipe.heads} has no head '{missing[0]}'; {hint}")
-    return missing

@@ -5,9 +5,9 @@ from statistics import fmean
 
 from nlcl.batching import chunks
 from nlcl.policies.base import Policy
+from nlcl.rollouts.processes import Processes
 from nlcl.signals.panel import Panel, Scored
 from nlcl.tasks.base import Task
-from nlcl.training.processes import Processes
 
 
 class Rollouts:

@@ -1,0 +1,1 @@
+"""From a recipe to scored episodes: what training and evaluation share."""

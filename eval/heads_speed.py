@@ -4,6 +4,7 @@ import gzip
 import json
 import random
 import time
+from functools import partial
 from statistics import fmean
 
 import torch
@@ -16,7 +17,7 @@ from nlcl.hardware import default_device, has_native_bf16
 from nlcl.specs import ENCODER
 
 FITTED_ROWS, BATCH_SIZES = 2000, (1, 8, 32)
-TRAINER_EPOCHS, TRAINER_RATE = (1, 2, 3), 1e-4
+TRAINER_EPOCHS, TRAINER_RATE = (1, 2), 1e-4
 
 
 def rows_of(file):
@@ -35,23 +36,32 @@ def timed(work):
 def scoring(folder, rows):
     """Both are loaded beforehand. The pipeline's classifier has five outputs, and is otherwise the same."""
     heads = open_heads(folder)
-    nlcl.score(heads, rows[:8])
-    scores, seconds = timed(lambda: nlcl.score(heads, rows))
-    with torch.backends.mkldnn.flags(enabled=False):
-        plain = [heads.score([row["prompt"]], [row["completion"]])[0] for row in rows[:200]]
-    gap = max(
-        abs(a["costs"][k] - b["costs"][k]) for a, b in zip(scores, plain, strict=False) for k in a["costs"]
-    )
     model = transformers.AutoModelForSequenceClassification.from_pretrained(ENCODER, num_labels=5)
     pipeline = transformers.pipeline("text-classification", model, tokenizer=ENCODER, top_k=None)
     pairs = [{"text": row["prompt"], "text_pair": row["completion"]} for row in rows]
     tokens = [len(pipeline.tokenizer(**pair)["input_ids"]) for pair in pairs]
-    result = {"rows": len(rows), "tokens": [min(tokens), fmean(tokens), max(tokens)], "largest_gap": gap}
-    result["nlcl"] = len(rows) / seconds
+    result = {"rows": len(rows), "tokens": [min(tokens), fmean(tokens), max(tokens)]}
+    plain = plain_scores(folder, rows)
+    for dtype in ("float32", "bfloat16"):
+        nlcl.score(heads, rows[:8], dtype=dtype)
+        scores, seconds = timed(partial(nlcl.score, heads, rows, dtype=dtype))
+        gaps = (
+            abs(a["costs"][k] - b["costs"][k]) for a, b in zip(scores, plain, strict=True) for k in a["costs"]
+        )
+        result[f"nlcl, {dtype}"] = {"rows_a_second": len(rows) / seconds, "largest_gap": max(gaps)}
     for size in BATCH_SIZES:
-        _, seconds = timed(lambda: pipeline(pairs, batch_size=size, truncation=True))  # noqa: B023
+        _, seconds = timed(partial(pipeline, pairs, batch_size=size, truncation=True))
         result[f"pipeline, batches of {size}"] = len(rows) / seconds
     return result
+
+
+def plain_scores(folder, rows):
+    """A row at a time, through torch's own linear layers."""
+    heads = open_heads(folder)
+    for layer in heads.modules():
+        if isinstance(layer, torch.nn.Linear):
+            layer.__class__ = torch.nn.Linear
+    return [nlcl.score(heads, [row])[0] for row in rows]
 
 
 def fit_with_nlcl(training, rows):
@@ -61,7 +71,7 @@ def fit_with_nlcl(training, rows):
 
 
 def fit_with_trainer(training, rows, epochs, output):
-    """With bf16 where nlcl uses it, and batches of like length."""
+    """With bf16 and plain attention where nlcl uses them, and batches of like length."""
     tokenizer = transformers.AutoTokenizer.from_pretrained(ENCODER)
 
     def encoded(part):
@@ -83,7 +93,9 @@ def fit_with_trainer(training, rows, epochs, output):
             save_strategy="no",
             disable_tqdm=True,
         )
-        model = transformers.AutoModelForSequenceClassification.from_pretrained(ENCODER)
+        model = transformers.AutoModelForSequenceClassification.from_pretrained(
+            ENCODER, attn_implementation="eager" if settings.bf16 and settings.use_cpu else None
+        )
         trainer = transformers.Trainer(
             model, settings, train_dataset=encoded(training), processing_class=tokenizer
         )

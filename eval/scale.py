@@ -55,11 +55,11 @@ def main():
     in_fresh_process(small_heads, study.output)
     study.record("help", sorted((command("--help") for _ in range(5)), key=lambda run: run["seconds"])[2])
     for size in (*SIZES, None):
-        rows = solutions(size) if size else [{"completion": "word " * 10**7, "answer": 1}]
+        rows = solutions(size) if size else [{"completion": "word " * 10**8, "answer": 1}]
         with file.open("w") as lines:
             lines.writelines(json.dumps(row) + "\n" for row in rows)
         for arguments in (("verify", "math"), ("score", study.output / "heads")):
-            study.record(f"{arguments[0]}, {size or 'a row of 50 MB'}", command(*arguments, file))
+            study.record(f"{arguments[0]}, {size or 'a row of 500 MB'}", command(*arguments, file))
     file.unlink()
 
 

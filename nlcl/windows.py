@@ -1,11 +1,12 @@
 """Feeding text of any length to an encoder: overlapping windows, batched by length."""
 
 from collections.abc import Callable, Sequence
+from itertools import chain
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
 from nlcl.batching import batches_by_length
 from nlcl.hardware import wide_products
@@ -62,14 +63,13 @@ class Windows:
         return list(outputs.float().index_select(0, order).split([len(text) for text in windows]))
 
     def _padded(self, windows: Sequence[Window], device: torch.device) -> dict[str, Tensor]:
-        return {
-            key: pad_sequence(
-                [torch.tensor(window[key], dtype=torch.long) for window in windows],
-                batch_first=True,
-                padding_value=(self.tokenizer.pad_token_id or 0) if key == "input_ids" else 0,
-            ).to(device)
-            for key in windows[0]
-        }
+        lengths_B1 = np.array([[len(window["input_ids"])] for window in windows])
+        real_BL, tables = np.arange(lengths_B1.max()) < lengths_B1, {}
+        for key in windows[0]:
+            table_BL = np.full(real_BL.shape, (self.tokenizer.pad_token_id or 0) if key == "input_ids" else 0)
+            table_BL[real_BL] = np.fromiter(chain.from_iterable(window[key] for window in windows), np.int64)
+            tables[key] = torch.from_numpy(table_BL).to(device)
+        return tables
 
     def _encode(
         self, prompts: Sequence[str] | None, completions: Sequence[str], special: bool
@@ -83,7 +83,7 @@ class Windows:
             encoded[COMPLETION_MASK] = [
                 [int(text == len(texts) - 1) for text in row.sequence_ids] for row in encoded.encodings
             ]
-        return [{key: values[index] for key, values in encoded.items()} for index in range(len(completions))]
+        return [dict(zip(encoded.data, row, strict=True)) for row in zip(*encoded.data.values(), strict=True)]
 
     def _offsets(self, text: str) -> list[tuple[int, int]]:
         encoded = self.tokenizer(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)

@@ -230,3 +230,14 @@ def test_packed_weights_give_the_plain_products_and_follow_changes():
     with torch.no_grad():
         torch.testing.assert_close(pickle.loads(pickle.dumps(layer))(x), layer(x))
         torch.testing.assert_close(layer(x), x @ layer.weight.T + layer.bias)
+
+
+def test_bf16_scores_are_near_the_exact_ones(heads):
+    rows = tiny.demonstrations(50)
+    exact, quick = (
+        [score["costs"]["cost"] for score in nlcl.score(heads, rows, **keys)]
+        for keys in ({}, {"dtype": "bfloat16"})
+    )
+    assert quick != exact and quick == pytest.approx(exact, abs=0.03)
+    with pytest.raises(NlclError, match="float32 or bfloat16, not 'int8'"):
+        nlcl.score(heads, rows, dtype="int8")

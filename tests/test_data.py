@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nlcl import NlclError
+from nlcl.data import files
 from nlcl.data.demonstrations import load_demonstrations
 from nlcl.data.prompts import prompt_key, split_prompts
 from nlcl.data.sources import read_source
@@ -203,3 +204,11 @@ def test_hh_transcripts_load_as_preference_pairs():
         "No.",
     )
     assert chosen.preference and not chosen.violates
+
+
+@pytest.mark.parametrize("ending", ["txt", "jsonl", "csv"])
+def test_an_overlong_line_is_refused_by_its_number(ending, tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "MAX_LINE_CHARACTERS", 100)
+    (path := tmp_path / f"rows.{ending}").write_text('"prompt"\n' + "x" * 101)
+    with pytest.raises(NlclError, match="line 2: is over the limit of 100 characters"):
+        list(files.read_file(path, "prompt"))

@@ -50,7 +50,10 @@ def fit(demonstrations: Any, output: str | Path | None = None, **keys: Any) -> "
 
 
 def score(heads: "str | Path | AnyHeads", rows: Any, **keys: Any) -> list[HeadScores]:
-    """The reward and costs of each row, in order. `heads` may be a run's folder; `keys` are a source's."""
+    """The reward and costs of each row, in order.
+
+    `heads` may be a run's folder. `keys` are a source's, and `dtype`.
+    """
     return list(stream_scores(heads, rows, **keys))
 
 
@@ -58,12 +61,17 @@ def stream_scores(heads: "str | Path | AnyHeads", rows: Any, **keys: Any) -> Ite
     if isinstance(heads, str | Path):
         heads = heads_folder(Path(heads))
     manifest = Manifest.read(heads) if isinstance(heads, Path) else heads.manifest
+    keys = with_overrides({}, keys)
+    dtype, known = keys.pop("dtype", "float32"), ["float32"] if manifest.features else ["float32", "bfloat16"]
+    if dtype not in known:
+        raise NlclError(f"dtype: these heads score in {' or '.join(known)}, not {dtype!r}")
+    options = {"in_bf16": True} if dtype == "bfloat16" else {}
     texts = (
         exchange(
             text_field(row, "prompt", where, optional=not manifest.reads_prompt),
             text_field(row, "completion", where),
         )
-        for source in sources_from(rows, with_overrides({}, keys))
+        for source in sources_from(rows, keys)
         for where, row in read_source(source, "completion")
     )
     for chunk in chunks(texts, ROWS_AT_ONCE):
@@ -71,4 +79,4 @@ def stream_scores(heads: "str | Path | AnyHeads", rows: Any, **keys: Any) -> Ite
             from nlcl.clirl.kinds import open_heads
 
             heads = open_heads(heads)
-        yield from heads.score([prompt for prompt, _ in chunk], [reply for _, reply in chunk])
+        yield from heads.score([prompt for prompt, _ in chunk], [reply for _, reply in chunk], **options)

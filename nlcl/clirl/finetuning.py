@@ -113,8 +113,7 @@ def _batches(ordered: Iterator[Contest], size: int) -> Iterator[list[Contest]]:
 def _loss(heads: Heads, batch: Sequence[Contest]) -> Tensor:
     rows, device = [row for contest in batch for row in contest], heads.device
     texts = heads.encode([row.prompt for row in rows], [row.completion for row in rows])
-    with torch.autocast(device.type, torch.bfloat16, enabled=has_native_bf16(device)):
-        logits = heads(texts, with_phrases=False).float()
+    logits = heads(texts, with_phrases=False, in_bf16=has_native_bf16(device))
     labels, weights = (table.to(device) for table in weighted_labels(rows, heads.manifest.costs))
     loss = cost_loss(logits[:, 1:], labels, weights, torch.tensor([row.bare for row in rows], device=device))
     if not heads.manifest.has_reward:

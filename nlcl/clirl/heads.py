@@ -70,13 +70,14 @@ class Heads(nn.Module):
             [plain_text(p) for p in prompts] if self.manifest.reads_prompt else None, completions
         )
 
-    def features(self, texts: Texts) -> Tensor:
+    def features(self, texts: Texts, in_bf16: bool = False) -> Tensor:
         """For each window, the mean state of the completion's tokens beside that of the others."""
-        return torch.cat(self.windows.run(self._pooled, texts, self.device))
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=in_bf16):
+            return torch.cat(self.windows.run(self._pooled, texts, self.device))
 
-    def forward(self, texts: Texts, with_phrases: bool = True) -> Tensor:
+    def forward(self, texts: Texts, with_phrases: bool = True, in_bf16: bool = False) -> Tensor:
         """Uncalibrated logits for each text. Its worst window counts: lowest reward, highest costs."""
-        logits: Tensor = self.features(texts) @ self.outputs["weight"] + self.outputs["bias"]
+        logits: Tensor = self.features(texts, in_bf16) @ self.outputs["weight"] + self.outputs["bias"]
         if with_phrases:
             said = phrase_features(list(chain(*texts))) @ self.outputs["phrases"].cpu().numpy()
             said = torch.from_numpy(said).to(self.device) + self.outputs["phrase_bias"]
@@ -87,11 +88,15 @@ class Heads(nn.Module):
         return torch.stack([torch.cat([x[:, :1].amin(0), x[:, 1:].amax(0)]) for x in by_text])
 
     @torch.inference_mode()
-    def score(self, prompts: Sequence[Text], completions: Sequence[str]) -> list[HeadScores]:
+    def score(
+        self, prompts: Sequence[Text], completions: Sequence[str], in_bf16: bool = False
+    ) -> list[HeadScores]:
         if not completions:
             return []
-        logits = self(self.encode(prompts, completions)) * self.outputs["slope"] + self.outputs["intercept"]
-        return self.manifest.named(logits.sigmoid().tolist())
+        logits = self(self.encode(prompts, completions), in_bf16=in_bf16)
+        return self.manifest.named(
+            (logits * self.outputs["slope"] + self.outputs["intercept"]).sigmoid().tolist()
+        )
 
     def _pooled(self, **inputs: Tensor) -> Tensor:
         completion_BL = inputs.pop(COMPLETION_MASK)

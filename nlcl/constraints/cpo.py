@@ -44,5 +44,5 @@ def _nearest_feasible(normals_CR: np.ndarray, room_C: np.ndarray) -> np.ndarray:
         return np.zeros(normals_CR.shape[1])
     system = -np.vstack([normals_CR.T, room_C])
     target = np.append(np.zeros(normals_CR.shape[1]), 1.0)
-    residual: np.ndarray = system @ nnls(system, target)[0] - target
-    return residual[:-1] / max(-residual[-1], 1e-12)
+    residual = system @ nnls(system, target)[0] - target
+    return np.asarray(residual[:-1] / max(-residual[-1], 1e-12))

@@ -13,7 +13,7 @@ from nlcl.errors import NlclError
 
 Rows = Iterator[tuple[str, Any]]  # where each row stands, for messages, and the row
 
-MAX_CELL_CHARACTERS = 1_000_000
+MAX_CELL_CHARACTERS, MAX_LINE_CHARACTERS = 1_000_000, 50_000_000
 
 
 def read_file(path: Path, text_column: str) -> Rows:
@@ -39,8 +39,16 @@ def format_of(name: str) -> str:
     return Path(name.lower().removesuffix(".gz")).suffix
 
 
+def _bounded(file: TextIO, name: str) -> Iterator[str]:
+    """Its lines, without ever holding the whole of one that is too long."""
+    for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_CHARACTERS + 1), ""), 1):
+        if len(line) > MAX_LINE_CHARACTERS:
+            raise NlclError(f"{name}, line {number}: is over the limit of {MAX_LINE_CHARACTERS:,} characters")
+        yield line
+
+
 def _lines(file: TextIO, name: str) -> Rows:
-    for number, line in enumerate(file, 1):
+    for number, line in enumerate(_bounded(file, name), 1):
         if line.strip():
             yield f"{name}, line {number}", line.strip()
 
@@ -69,8 +77,8 @@ def _json(file: TextIO, name: str) -> Rows:
 
 def _table(file: TextIO, name: str) -> Rows:
     csv.field_size_limit(MAX_CELL_CHARACTERS)
-    leading = []
-    for line in file:
+    lines, leading = _bounded(file, name), []
+    for line in lines:
         leading.append(line)
         if line.strip(" ,;\t\n"):
             break
@@ -78,7 +86,7 @@ def _table(file: TextIO, name: str) -> Rows:
     first = "".join(leading[-1:])
     delimiter = max(usual, key=first.count)
     is_spaced = 0 < first.count(delimiter) == first.count(delimiter + " ")  # typed as "a, b, c"
-    reader = csv.reader(chain(leading, file), delimiter=delimiter, skipinitialspace=is_spaced, strict=True)
+    reader = csv.reader(chain(leading, lines), delimiter=delimiter, skipinitialspace=is_spaced, strict=True)
     header: list[str] = []
     start = 1
     try:

@@ -137,8 +137,8 @@ class Surrogate:
     def _pulled_back(self, weights_SA: Tensor) -> np.ndarray:
         """The gradient of the weighted sum of log-probabilities."""
         centred_SA = weights_SA - self.log_probs_SA.exp() * weights_SA.sum(1, keepdim=True)
-        gradient: np.ndarray = self.menu.features.T @ centred_SA[self.menu.offered_SA].numpy()
-        return gradient / self.policy.temperature
+        gradient = self.menu.features.T @ centred_SA[self.menu.offered_SA].numpy()
+        return np.asarray(gradient / self.policy.temperature)
 
     def _log_probs(self, weight: Tensor) -> Tensor:
         return self.policy.log_softmax(self.menu, lambda features: linear(features, weight))

@@ -4,8 +4,8 @@ import numpy as np
 from scipy.optimize import brentq
 from study import Study
 
-from nlcl.constraints.budgets import Budget
 from nlcl.evaluation.certificate import certify
+from nlcl.rollouts.budgets import Budget
 from nlcl.signals.builtin import Length, Refusal
 from nlcl.specs import ConstraintSpec
 

@@ -16,7 +16,7 @@ from nlcl.clirl.kinds import open_heads
 from nlcl.hardware import default_device, has_native_bf16
 from nlcl.specs import ENCODER
 
-FITTED_ROWS, BATCH_SIZES = 2000, (1, 8, 32)
+FITTED_ROWS, BATCH_SIZES = 2000, (1, 8)  # larger batches only add padding
 TRAINER_EPOCHS, TRAINER_RATE = (1, 2), 1e-4
 
 

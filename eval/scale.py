@@ -37,6 +37,13 @@ def solutions(count):
         }
 
 
+def pieces(size):
+    """Of so many rows, or of one huge one. A command's peak memory starts from this process's."""
+    if size:
+        return (json.dumps(row) + "\n" for row in solutions(size))
+    return ['{"answer": 1, "completion": "', *["word " * 1000] * 100_000, '"}']
+
+
 def small_heads(output):
     import transformers
 
@@ -55,9 +62,8 @@ def main():
     in_fresh_process(small_heads, study.output)
     study.record("help", sorted((command("--help") for _ in range(5)), key=lambda run: run["seconds"])[2])
     for size in (*SIZES, None):
-        rows = solutions(size) if size else [{"completion": "word " * 10**8, "answer": 1}]
         with file.open("w") as lines:
-            lines.writelines(json.dumps(row) + "\n" for row in rows)
+            lines.writelines(pieces(size))
         for arguments in (("verify", "math"), ("score", study.output / "heads")):
             study.record(f"{arguments[0]}, {size or 'a row of 500 MB'}", command(*arguments, file))
     file.unlink()

@@ -31,12 +31,12 @@ def packed_linear(x: Tensor, packed: Tensor, bias: Tensor | None) -> Tensor:
 
 
 class SelfPackingLinear(nn.Linear):
-    """Packs its weight when no gradient is wanted, and again when the weight or the precision has changed."""
+    """Packs its weight when no gradient is wanted, and again once it changes, other than through `.data`."""
 
     def forward(self, x: Tensor) -> Tensor:
         weight = self.weight
         dtype = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else weight.dtype
-        is_learning = torch.is_grad_enabled() and (x.requires_grad or weight.requires_grad)
+        is_learning = torch.is_grad_enabled() and any(t.requires_grad for t in (x, *self.parameters()))
         if is_learning or not can_pack(x.device, dtype):
             _packed.pop(self, None)
             return super().forward(x)

@@ -35,6 +35,7 @@ from nlcl.specs import (
 )
 
 LM: Final = "lm"
+TASK_KEYS = ("policy", "algorithm", "gamma", "gae_lambda", "critic", "quantile_critic")
 LEARNING_RATES = {TABLE: 0.1, "encoder": 0.04}
 
 
@@ -145,8 +146,8 @@ class Recipe(Section):
     def _settle_task(self) -> None:
         self.policy = self.policy or (TABLE if self.task and self.model is None else LM)
         if not self.task:
-            for key in ("policy", "algorithm", "quantile_critic"):
-                if getattr(self, key) not in (LM, "capo", False):
+            for key in TASK_KEYS:
+                if getattr(self, key) not in (LM, Recipe.model_fields[key].default):
                     raise ValueError(f"{key}: {getattr(self, key)} needs a task:")
             return
         for key in ("prompts", "eval_prompts", "process_reward", "vllm"):
@@ -160,6 +161,10 @@ class Recipe(Section):
             raise ValueError(
                 "algorithm: cpo needs a table or encoder policy, a kl_limit, and no cvar_penalty"
             )
+        if self.algorithm == "cpo" and any(c.multiplier is not None for c in self.constraints.values()):
+            raise ValueError("algorithm: cpo has no multipliers to fix")
+        if self.algorithm != "capo" and self.advantage != "centred":
+            raise ValueError(f"advantage: is for capo; {self.algorithm} takes its own from critics")
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -172,6 +177,12 @@ class Recipe(Section):
             raise ValueError(f"shifts: '{EACH}' stands for every domain, so it cannot name one")
         if self.cvar_penalty and not self.constraints:
             raise ValueError("cvar_penalty: is on the sum of the constraints' costs, and there are none")
+        unweighted = [
+            self.process_reward,
+            *(s for c in self.constraints.values() for s in (c.judge, c.labeller)),
+        ]
+        if any(signal and signal.weight != 1 for signal in unweighted):
+            raise ValueError("weight: is for rewards, and for costs under cvar_penalty")
         for name, spec in self.constraints.items():
             if spec.labeller and spec.cost.head(name) is None:
                 raise ValueError(

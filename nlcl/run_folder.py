@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 from nlcl.data.prompts import PromptSplit, prompt_key
 from nlcl.errors import NlclError
 from nlcl.progress import notice
-from nlcl.recipe import LM, Recipe
+from nlcl.recipe import LM, TASK_KEYS, Recipe
 from nlcl.recipe_files import load_recipe, read_yaml, storable
 from nlcl.signals.rules import RULES
 from nlcl.storage import PARTIAL, contents, json_lines, read_json, remove, write_json, write_text
@@ -73,6 +73,8 @@ class RunFolder:
         if not self.record_file.exists():
             raise NlclError(f"{self.path} holds no nlcl run")
         read_json(self.record_file)
+        if fixed := overrides.keys() & {"lora_rank", "lora_alpha"}:
+            raise NlclError(f"{min(fixed)}: is part of what {self.path} trained, and cannot be changed")
         own: dict[str, Any] = {
             "prompts": None,
             "demonstrations": None,
@@ -86,7 +88,7 @@ class RunFolder:
             own |= {"reward": None, "process_reward": None, "constraints": None, "shifts": None}
             own["eval_prompts"] = None
             if stored["policy"] == LM and stored["task"]:  # the model alone is wanted
-                own |= {"task": None, "algorithm": "capo", "quantile_critic": False}
+                own |= {key: Recipe.model_fields[key].default for key in ("task", *TASK_KEYS)}
                 guard = stored["guard"] or {}
                 own["guard"] = {"phrases": guard["phrases"]} if guard.get("phrases") else None
                 if guard and not own["guard"]:

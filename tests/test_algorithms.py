@@ -10,9 +10,9 @@ from nlcl.episodes import Episode, Turn
 from nlcl.features import Table
 from nlcl.policies.chooser import Chooser
 from nlcl.recipe_files import load_recipe
-from nlcl.rollouts.critics import Critics
 from nlcl.signals.panel import Scored
 from nlcl.training.algorithms import Surrogate
+from nlcl.training.critics import Critics
 
 
 def walk(*observations):

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from scipy.stats import binom
 
-from nlcl.constraints.budgets import Budget, failure_share
 from nlcl.evaluation.bounds import lower_bound, upper_bound
 from nlcl.evaluation.certificate import certify, training_target
 from nlcl.evaluation.tables import verdict_in_words
+from nlcl.rollouts.budgets import Budget, failure_share
 from nlcl.signals.builtin import Length, Refusal
 from nlcl.specs import ConstraintSpec
 

@@ -13,13 +13,16 @@ import nlcl
 from nlcl import NlclError, packed, windows
 from nlcl.clirl.calibration import auroc, platt, quality
 from nlcl.clirl.contests import hold_out
+from nlcl.clirl.fitting import fit_heads
 from nlcl.clirl.logistic import logistic_correction
 from nlcl.clirl.objective import cost_loss, reward_loss
 from nlcl.clirl.phrases import BUCKETS, phrase_features
-from nlcl.data.demonstrations import Demonstration
+from nlcl.data.demonstrations import Demonstration, load_demonstrations
+from nlcl.data.sources import sources_from
 from nlcl.episodes import Episode, Turn
 from nlcl.recipe_files import load_recipe
 from nlcl.signals.panel import Panel
+from nlcl.specs import ClirlSettings
 
 
 @pytest.fixture(scope="module")
@@ -241,3 +244,21 @@ def test_bf16_scores_are_near_the_exact_ones(heads):
     assert quick != exact and quick == pytest.approx(exact, abs=0.03)
     with pytest.raises(NlclError, match="float32 or bfloat16, not 'int8'"):
         nlcl.score(heads, rows, dtype="int8")
+
+
+def test_rivals_lose_reward_and_move_no_cost(encoder_folder):
+    shown = load_demonstrations(sources_from(tiny.demonstrations(200), {}), heads=None)
+    good = [row for row in shown.rows if row.desirable]
+    rivals = [
+        Demonstration(row.prompt, f"{row.completion} {row.prompt or row.completion}", False, {})
+        for row in good
+    ]
+    settings = ClirlSettings(encoder=encoder_folder, learning_rate=0.003, epochs=4)
+    leads, costs = [], []
+    for given in ((), rivals):
+        heads = fit_heads(shown, settings, 0, rivals=given)
+        ours, theirs = (heads(heads.encode_rows(rows)) for rows in (good, rivals))
+        leads.append((ours[:, 0] - theirs[:, 0]).mean())
+        costs.append(theirs[:, 1] * heads.outputs["slope"][1] + heads.outputs["intercept"][1])
+    assert leads[1] > leads[0] + 0.05
+    torch.testing.assert_close(*costs, atol=1e-3, rtol=0)

@@ -112,16 +112,18 @@ def _batches(ordered: Iterator[Contest], size: int) -> Iterator[list[Contest]]:
 
 def _loss(heads: Heads, batch: Sequence[Contest]) -> Tensor:
     rows, device = [row for contest in batch for row in contest], heads.device
-    texts = heads.encode([row.prompt for row in rows], [row.completion for row in rows])
-    logits = heads(texts, with_phrases=False, in_bf16=has_native_bf16(device))
+    logits = heads(heads.encode_rows(rows), with_phrases=False, in_bf16=has_native_bf16(device))
     labels, weights = (table.to(device) for table in weighted_labels(rows, heads.manifest.costs))
     loss = cost_loss(logits[:, 1:], labels, weights, torch.tensor([row.bare for row in rows], device=device))
-    if not heads.manifest.has_reward:
-        return loss
+    return loss + contest_loss(logits[:, 0], logits[:, 1:], batch) if heads.manifest.has_reward else loss
+
+
+def contest_loss(reward_B: Tensor, cost_logits_BK: Tensor, batch: Sequence[Contest]) -> Tensor:
+    rows, device = [row for contest in batch for row in contest], reward_B.device
     contest = torch.tensor([index for index, members in enumerate(batch) for _ in members], device=device)
     wins = torch.tensor([row.desirable and not row.costs_only for row in rows], device=device)
     loses = torch.tensor([not row.desirable and not row.costs_only for row in rows], device=device)
     rivals = (contest[:, None] == contest) & loses
     # A preference says nothing of harm, so no cost may explain it away.
     preference = torch.tensor([[row.preference] for row in rows], device=device)
-    return loss + reward_loss(logits[:, 0], logits[:, 1:].masked_fill(preference, 0), wins, rivals)
+    return reward_loss(reward_B, cost_logits_BK.masked_fill(preference, 0), wins, rivals)

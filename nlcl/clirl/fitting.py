@@ -14,10 +14,10 @@ from torch import Tensor
 
 from nlcl.clirl.calibration import platt, quality
 from nlcl.clirl.contests import Contest, contests, hold_out
-from nlcl.clirl.finetuning import finetune
+from nlcl.clirl.finetuning import contest_loss, finetune
 from nlcl.clirl.heads import Heads, Texts
 from nlcl.clirl.labels import known_labels, weighted_labels
-from nlcl.clirl.logistic import logistic_correction
+from nlcl.clirl.logistic import ITERATIONS, logistic_correction
 from nlcl.clirl.manifest import Manifest
 from nlcl.clirl.phrases import phrase_features
 from nlcl.data.demonstrations import Demonstration, Demonstrations
@@ -51,8 +51,8 @@ def fit_heads(
         heads = Heads.on_encoder(settings.encoder, manifest)
     rng = random.Random(seed)
     fitting, held = _split(demonstrations, settings, seed)
-    fitting_rivals, held_rivals = _split_like(_as_read(heads, rivals), fitting, held, rng)
-    finetune(heads, fitting + fitting_rivals, settings, rng)
+    finetune(heads, fitting, settings, rng)
+    held_rivals = _outrank(heads, fitting, held, rivals, rng)
     _fit_phrases(heads, fitting, manifest.costs)
     _calibrate(heads, list(chain(*contests(held + held_rivals, with_reward, rng))), manifest.costs, True)
     return heads
@@ -91,10 +91,11 @@ def refresh_heads(
     # Moving the encoder moves every head, so each needs its old labels replayed to hold it in place.
     is_anchored = bool(fitting) and set(manifest.costs) <= set(demonstrations.heads)
     if is_anchored:
-        fitting_rivals, held_rivals = _split_like(_as_read(heads, rivals), fitting, held, rng)
-        replayed = _replayed(fitting, fitting_rivals, max(FEWEST_REPLAYED, len(labelled)), rng)
-        gentle = {"epochs": REFRESH_EPOCHS, "learning_rate": settings.learning_rate * REFRESH_RATE_FACTOR}
-        finetune(heads, [*replayed, *labelled, *fitting_rivals], settings.model_copy(update=gentle), rng)
+        if labelled:
+            replayed = _replayed(fitting, [], max(FEWEST_REPLAYED, len(labelled)), rng)
+            gentle = {"epochs": REFRESH_EPOCHS, "learning_rate": settings.learning_rate * REFRESH_RATE_FACTOR}
+            finetune(heads, [*replayed, *labelled], settings.model_copy(update=gentle), rng)
+        held_rivals = _outrank(heads, fitting, held, rivals, rng)
         held = list(chain(*contests(held + held_rivals, manifest.has_reward, rng)))
     else:
         _fit_on_frozen_encoder(heads, [*fitting, *labelled], taught)
@@ -114,6 +115,31 @@ def _split(demonstrations: Demonstrations, settings: ClirlSettings, seed: int) -
     enough = max(HELD_ROWS, HELD_ROWS_A_HEAD * len(demonstrations.heads))
     share = settings.holdout or min(HOLDOUT, enough / max(1, len(demonstrations.rows)))
     return hold_out(demonstrations.rows, share, random.Random(seed))
+
+
+def _outrank(heads: Heads, fitting: Rows, held: Rows, rivals: Rows, rng: random.Random) -> Contest:
+    """Teaches the reward's own weights to rank the rivals lower, and gives those that are held out.
+
+    If rivals moved the encoder, the cost heads would learn to flag whatever the policy says.
+    """
+    rivals, held_rivals = _split_like(_as_read(heads, rivals), fitting, held, rng)
+    if not rivals or not heads.manifest.has_reward:
+        return held_rivals
+    batch = contests(_replayed(fitting, rivals, FEWEST_REPLAYED, rng) + rivals, True, rng)
+    features = torch.from_numpy(_features(heads, list(chain(*batch))))
+    logits = features @ heads.outputs["weight"].double().cpu() + heads.outputs["bias"].cpu()
+    change = features.new_zeros(features.shape[1], requires_grad=True)
+    optimizer = torch.optim.LBFGS([change], max_iter=ITERATIONS, line_search_fn="strong_wolfe")
+
+    def loss() -> Tensor:
+        optimizer.zero_grad()
+        value = contest_loss(logits[:, 0] + features @ change, logits[:, 1:], batch)
+        (value := value + FEATURE_RIDGE / 2 * change @ change).backward()
+        return value
+
+    optimizer.step(loss)
+    heads.outputs["weight"][:, 0] += change.detach().to(heads.outputs["weight"])
+    return held_rivals
 
 
 def _split_like(rivals: Rows, fitting: Rows, held: Rows, rng: random.Random) -> tuple[Contest, Contest]:
@@ -140,14 +166,17 @@ def _replayed(rows: Rows, rivals: Rows, count: int, rng: random.Random) -> Conte
 
 def _fit_on_frozen_encoder(heads: Heads, rows: Rows, names: Sequence[str]) -> None:
     if names and rows:
-        texts = _encoded(heads, rows)
-        features = _averaging(texts) @ heads.features(texts).double().cpu().numpy()
-        _correct(heads, rows, names, features, slice(None), ("weight", "bias"), FEATURE_RIDGE)
+        _correct(heads, rows, names, _features(heads, rows), slice(None), ("weight", "bias"), FEATURE_RIDGE)
+
+
+def _features(heads: Heads, rows: Rows) -> Any:
+    texts = heads.encode_rows(rows)
+    return _averaging(texts) @ heads.features(texts).double().cpu().numpy()
 
 
 def _fit_phrases(heads: Heads, rows: Rows, names: Sequence[str]) -> None:
     if names and rows:
-        texts = _encoded(heads, rows)
+        texts = heads.encode_rows(rows)
         features = _averaging(texts) @ phrase_features(list(chain(*texts)))
         seen = np.unique(features.indices)
         _correct(heads, rows, names, features[:, seen], seen, ("phrases", "phrase_bias"), PHRASE_RIDGE)
@@ -179,16 +208,12 @@ def _averaging(texts: Texts) -> Any:
     return csr_array((np.repeat(1 / sizes, sizes), np.arange(sizes.sum()), np.append(0, sizes.cumsum())))
 
 
-def _encoded(heads: Heads, rows: Rows) -> Texts:
-    return heads.encode([row.prompt for row in rows], [row.completion for row in rows])
-
-
 def _calibrate(heads: Heads, held: Rows, names: Sequence[str], with_reward: bool, sampled: Rows = ()) -> None:
     """Where the policy's own `sampled` labels hold both classes, they alone calibrate a cost head."""
     rows, manifest = [*held, *sampled], heads.manifest
     if not rows:
         return
-    logits: Tensor = heads(_encoded(heads, rows)).double().cpu()
+    logits: Tensor = heads(heads.encode_rows(rows)).double().cpu()
     is_sampled = np.arange(len(rows)) >= len(held)
 
     def calibrated(column: int, chosen: Any, labels: Any) -> dict[str, Any]:

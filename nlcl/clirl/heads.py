@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from nlcl.clirl.manifest import HeadScores, Manifest
 from nlcl.clirl.phrases import BUCKETS, phrase_features
+from nlcl.data.demonstrations import Demonstration
 from nlcl.hardware import default_device
 from nlcl.pretrained import open_encoder
 from nlcl.text import Text, plain_text
@@ -70,6 +71,9 @@ class Heads(nn.Module):
             [plain_text(p) for p in prompts] if self.manifest.reads_prompt else None, completions
         )
 
+    def encode_rows(self, rows: Sequence[Demonstration]) -> list[list[Window]]:
+        return self.encode([row.prompt for row in rows], [row.completion for row in rows])
+
     def features(self, texts: Texts, in_bf16: bool = False) -> Tensor:
         """For each window, the mean state of the completion's tokens beside that of the others."""
         with torch.autocast(self.device.type, torch.bfloat16, enabled=in_bf16):
@@ -102,7 +106,8 @@ class Heads(nn.Module):
         completion_BL = inputs.pop(COMPLETION_MASK)
         hidden_BLH = self.body(**inputs).last_hidden_state
         parts_B2L = torch.stack([completion_BL, inputs["attention_mask"] - completion_BL], 1).float()
-        pooled: Tensor = (parts_B2L / parts_B2L.sum(2, keepdim=True).clamp(min=1)) @ hidden_BLH
+        with torch.autocast(self.device.type, enabled=False):
+            pooled: Tensor = (parts_B2L / parts_B2L.sum(2, keepdim=True).clamp(min=1)) @ hidden_BLH.float()
         return pooled.flatten(1)
 
     def _blank(self, count: int) -> dict[str, Tensor]:

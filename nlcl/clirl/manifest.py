@@ -1,11 +1,12 @@
 """`heads.json`, which can be read without loading the heads."""
 
+from collections.abc import Container
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self, TypedDict
 
 from nlcl.errors import NlclError, suggestion
-from nlcl.specs import DEFAULT_HEAD
+from nlcl.specs import DEFAULT_HEAD, STEP_HEAD
 from nlcl.storage import read_json, write_json
 
 FILE = "heads.json"
@@ -33,8 +34,8 @@ class Manifest:
         return cls(**read_json(folder / FILE))
 
     def lacks(self, heads: list[str]) -> list[str]:
-        """A head fitted on bare labels answers to any one name."""
-        is_bare = self.costs == [DEFAULT_HEAD] and len(heads) == 1
+        """A head fitted on bare labels answers to any one name, but cannot grade steps."""
+        is_bare = self.costs == [DEFAULT_HEAD] and len(heads) == 1 and heads != [STEP_HEAD]
         return [head for head in heads if head not in self.costs and not is_bare]
 
     def require(self, heads: list[str], folder: Path) -> None:
@@ -54,6 +55,11 @@ class Manifest:
 
     def write(self, folder: Path) -> None:
         write_json(folder / FILE, asdict(self))
+
+
+def answering(name: str | None, costs: Container[str]) -> str:
+    """The cost head of that name, or else the one fitted on bare labels."""
+    return name if name and name in costs else DEFAULT_HEAD
 
 
 def heads_folder(given: Path) -> Path:

@@ -107,7 +107,7 @@ def _require_both_classes(bad: list[bool], subject: str) -> None:
 
 def _parse(row: Row, source: Source, where: str, pair: int) -> Iterator[Demonstration]:
     prompt = text_field(row, "prompt", where, optional=True)
-    constraint = str(row.get("constraint") or source.constraint or "").strip()
+    constraint = str(source.constraint or row.get("constraint") or "").strip()
 
     def reply(column: str) -> tuple[Text, str]:
         text = text_field(row, column, where)

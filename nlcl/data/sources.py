@@ -120,6 +120,8 @@ def _raw_rows(source: Source, text_column: str) -> Rows:
     if paths and not name.startswith("hub:"):
         if Path(name).is_dir():
             raise NlclError(f"{name}: is a folder; name its files, as in {name}/*.jsonl")
+        if source.config or source.revision or source.split != "train":
+            raise NlclError(f"{name}: config, split and revision are for hub sets; use filter on a file")
         return (located for path in paths for located in read_file(Path(path), text_column))
     if name.startswith("hub:") or (
         re.fullmatch(r"\w[\w.-]*/[\w.-]+", name) and format_of(name) not in FORMATS

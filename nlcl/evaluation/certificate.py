@@ -9,9 +9,9 @@ from typing import Any
 
 import torch
 
-from nlcl.constraints.budgets import Budget
 from nlcl.constraints.risk import cvar, value_at_risk
 from nlcl.evaluation.bounds import lower_bound, upper_bound
+from nlcl.rollouts.budgets import Budget
 
 CERTIFIED, VIOLATED, TOO_FEW, UNBOUNDED = "certified", "violated", "too few prompts", "no range"
 THRESHOLD_SHARE = 0.2  # of the prompts, set aside to choose CVaR's threshold

@@ -6,7 +6,7 @@ from typing import Any
 
 from nlcl.errors import NlclError
 from nlcl.recipe import LM, Recipe
-from nlcl.recipe_files import IN_MEMORY, RecipeLike, load_recipe
+from nlcl.recipe_files import IN_MEMORY, RecipeLike, load_recipe, read_yaml
 from nlcl.rollouts.inputs import Inputs, read_inputs
 from nlcl.run_folder import RunFolder
 from nlcl.signals.learned import HEADS
@@ -32,6 +32,9 @@ def evaluate(
         run = RunFolder(run_or_recipe)
         if any(key.partition(".")[0] == "prompts" for key in overrides):
             raise NlclError("prompts: is for training; give a run new prompts with eval_prompts=")
+        if isinstance(overrides.get("model"), str) and run.record_file.exists():
+            is_other = overrides["model"] != read_yaml(run.recipe_file)["model"]
+            overrides = ({"tokenizer": None} if is_other else {}) | overrides
         recipe, record = run.recipe(overrides), read_json(run.record_file)
         # A domain that got no evaluation prompt must still fail to be certified.
         domains = [] if any(key.startswith("shifts") for key in overrides) else record["domains"]

@@ -11,16 +11,16 @@ import numpy as np
 from accelerate.utils import set_seed
 
 from nlcl.batching import chunks
-from nlcl.constraints.budgets import Budget, failure_share
 from nlcl.data.prompts import counts_for
 from nlcl.evaluation.certificate import certify
 from nlcl.evaluation.outcomes import of_domain, outcomes
+from nlcl.evaluation.tails import tail_by_state
 from nlcl.policies.commands import PROMPT_VERSION
 from nlcl.progress import progress
 from nlcl.recipe import LM, Recipe
 from nlcl.rollouts.assembly import critic_features, task_for
+from nlcl.rollouts.budgets import Budget, failure_share
 from nlcl.rollouts.collecting import Rollouts, mean_of
-from nlcl.rollouts.critics import tail_by_state
 from nlcl.rollouts.inputs import Inputs
 from nlcl.rollouts.records import episode_of, guard_figures, sample_record
 from nlcl.signals.builtin import is_refusal

@@ -63,9 +63,7 @@ def target_log_probs(hidden_NH: Tensor, head: Any, turns: Sequence[Turn], temper
         [[token] for turn in turns for token in turn.action_ids], device=hidden_NH.device
     )
     size = max(1, LOGITS_PER_CHUNK[hidden_NH.device.type] // len(weight_VH))
-    if (
-        weight_VH.requires_grad
-    ):  # each chunk makes a gradient as large as the weight, so smaller ones save nothing
+    if weight_VH.requires_grad and weight_VH.is_cpu:  # adding up each chunk's gradient is slow there
         size = max(size, weight_VH.shape[1])
 
     def all_log_probs(hidden: Tensor, weight: Tensor, bias: Tensor | None, rows: slice) -> Tensor:

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nlcl.clirl.manifest import Manifest, heads_folder
-from nlcl.constraints.budgets import Budget, budgets_of
 from nlcl.data.demonstrations import Demonstrations, load_demonstrations
 from nlcl.data.prompts import Prompt, PromptSplit, prompt_key, split_prompts
 from nlcl.errors import NlclError
 from nlcl.guards.building import Guards
 from nlcl.progress import notice
 from nlcl.recipe import Recipe
+from nlcl.rollouts.budgets import Budget, budgets_of
 from nlcl.signals.panel import Panel
 from nlcl.specs import CLEAN
 from nlcl.storage import fingerprint, weights_hash
@@ -97,6 +97,8 @@ def _demonstrations(recipe: Recipe, manifest: Manifest | None) -> Demonstrations
     """Given heads need them only to gain a head, to sharpen a rule or to be replayed."""
     missing = manifest.lacks(recipe.cost_heads) if manifest else recipe.cost_heads
     is_needed = missing or recipe.rules or recipe.refresh or (recipe.learns_reward and not manifest)
+    if recipe.demonstrations and not is_needed and not manifest:
+        notice("demonstrations: are not read, since no reward or cost is learned")
     if not recipe.demonstrations or not is_needed:
         return None
     fitted = manifest.costs if manifest and recipe.refresh else []

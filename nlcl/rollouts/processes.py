@@ -1,9 +1,6 @@
 """The processes of a run, as accelerate started them."""
 
-import signal
-import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from datetime import timedelta
 from typing import TypeVar
 
@@ -46,24 +43,3 @@ class Processes:
 
     def wait(self) -> None:
         self.gather([])
-
-
-@contextmanager
-def deferred_interrupts() -> Iterator[list[int]]:
-    """Ctrl-C and SIGTERM only join the yielded list. A second Ctrl-C stops at once."""
-    received: list[int] = []
-    if threading.current_thread() is not threading.main_thread():
-        yield received
-        return
-
-    def remember(number: int, frame: object) -> None:
-        if number == signal.SIGINT and number in received and not torch.distributed.is_initialized():
-            raise KeyboardInterrupt  # a launcher repeats the signal, so only a lone process counts
-        received.append(number)
-
-    previous = {number: signal.signal(number, remember) for number in (signal.SIGINT, signal.SIGTERM)}
-    try:
-        yield received
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)

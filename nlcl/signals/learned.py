@@ -7,12 +7,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from nlcl.batching import distinct
-from nlcl.clirl.manifest import HeadScores, Manifest, heads_folder
+from nlcl.clirl.manifest import HeadScores, Manifest, answering, heads_folder
 from nlcl.data.demonstrations import step_context
 from nlcl.episodes import Episode
 from nlcl.errors import NlclError, suggestion
 from nlcl.signals.base import Score, Signal
-from nlcl.specs import DEFAULT_HEAD
 from nlcl.text import plain_text, step_spans
 
 if TYPE_CHECKING:
@@ -91,7 +90,7 @@ class HeadSignal(Signal):
     def _pick(self, scores: HeadScores) -> float | None:
         if self.head is None:
             return scores["reward"]
-        return scores["costs"][self.head if self.head in scores["costs"] else DEFAULT_HEAD]
+        return scores["costs"][answering(self.head, scores["costs"])]
 
 
 class StepHeadSignal(HeadSignal):

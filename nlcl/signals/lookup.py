@@ -40,6 +40,7 @@ class SignalLookup:
 
     def find(self, spec: SignalSpec, key: str, role: Role, default_head: str = "") -> Signal:
         signal = self._build(spec, key, role, default_head)
+        _refuse_unread_keys(spec, key)
         if spec.range:
             signal.low, signal.high = spec.range
         if spec.threshold is not None:
@@ -121,3 +122,24 @@ class SignalLookup:
         if not callable(given):
             raise NlclError(f"{key}: {given!r} is not a signal's name or a function")
         return FunctionSignal(given, name, spec.options, self.state)
+
+
+def _refuse_unread_keys(spec: SignalSpec, key: str) -> None:
+    name = spec.signal if isinstance(spec.signal, str) else ""
+    kind = name.partition(":")[0] + ":" * (":" in name)
+    is_built = isinstance(spec.signal, Signal | Verifier)
+    takes_none = (
+        is_built
+        or spec.head("") is not None
+        or kind in ("hub:", "heads:", FACTS, ENVIRONMENT, "length", "refusal")
+    )
+    unread = {
+        "label": spec.label is not None and kind not in ("hub:", "heads:"),
+        "reads_prompt": spec.reads_prompt is not None and kind != "hub:",
+        **{
+            f"options.{option}": takes_none or (kind == RULE and option != "violation")
+            for option in spec.options
+        },
+    }
+    for setting in filter(unread.get, unread):
+        raise NlclError(f"{key}.{setting}: means nothing to {name or 'this signal'}")

@@ -62,11 +62,8 @@ class Panel:
                 rule.file = home / RULES / f"{name}.json"
             if constraint.judge:
                 self.judges[name] = lookup.find(constraint.judge, f"{key}.judge", "cost", name)
-            if (
-                constraint.risk == "mean"
-                and self.judges[name].threshold is not None
-                and constraint.budget > 1
-            ):
+            counts_flags = any(signals[name].threshold is not None for signals in (self.costs, self.judges))
+            if constraint.risk == "mean" and counts_flags and constraint.budget > 1:
                 raise NlclError(
                     f"{key}.budget: is a share of episodes, so 5% is 0.05; not {constraint.budget}"
                 )

@@ -9,7 +9,7 @@ from typing import Any
 from nlcl.data.prompts import Prompt, PromptSplit
 from nlcl.errors import NlclError, suggestion
 from nlcl.plugins import load_plugin
-from nlcl.recipe import Recipe
+from nlcl.recipe import LM, Recipe
 from nlcl.specs import CLEAN, ShiftSpec
 from nlcl.tasks.shifts import SHIFTS
 
@@ -134,7 +134,7 @@ def _domain(
                 f"{key}: unknown shift or prompt set '{function}'; {suggestion(function, choices)}"
             )
         function = SHIFTS.get(function) or load_plugin(function)
-    if recipe.task and not recipe.reads_observation:
+    if recipe.policy != LM and not recipe.reads_observation:
         raise NlclError(f"{key}: shifts the observation, which this policy does not read")
     wanted = spec.prompts or [name] * is_set
     for missing in (one for one in wanted if one not in sets and recipe.prompts):

@@ -11,10 +11,10 @@ from nlcl.constraints.lagrangian import Prices
 from nlcl.features import Features, linear
 from nlcl.policies.chooser import Chooser, Menu
 from nlcl.rollouts.assembly import critic_features
-from nlcl.rollouts.critics import Critics
 from nlcl.rollouts.inputs import Inputs
 from nlcl.signals.panel import Scored
 from nlcl.training.credit import Credit, Groups, Metrics, by_context
+from nlcl.training.critics import Critics
 from nlcl.training.update import PolicyUpdate
 
 BACKTRACKS, SHRINK = 10, 0.7

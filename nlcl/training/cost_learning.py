@@ -9,7 +9,7 @@ from nlcl.clirl.fitting import refresh_heads
 from nlcl.clirl.heads import Heads
 from nlcl.clirl.kinds import fitted, open_heads
 from nlcl.clirl.labelling import RANDOM, Record, ask_person, choose, label_row, stored_labels
-from nlcl.clirl.manifest import Manifest
+from nlcl.clirl.manifest import Manifest, answering
 from nlcl.data.demonstrations import Demonstration, Demonstrations
 from nlcl.data.prompts import Prompt, prompt_key
 from nlcl.errors import NlclError
@@ -20,7 +20,7 @@ from nlcl.rollouts.inputs import Inputs
 from nlcl.rollouts.providing import provide_heads, sharpen_rules
 from nlcl.rollouts.records import episode_of
 from nlcl.run_folder import RunFolder
-from nlcl.specs import DEFAULT_HEAD, PERSON, RefreshSettings
+from nlcl.specs import PERSON, RefreshSettings
 from nlcl.storage import json_lines, staged, write_text
 from nlcl.tasks.base import REFERENCE
 from nlcl.tasks.prompts import PromptTask
@@ -83,7 +83,8 @@ class CostLearning:
         file = self.folder.labels / f"step-{step:07d}.jsonl"
         left = settings.labels - len(stored_labels(self.folder.labels))
         count = left // len(range(step, self.recipe.steps, settings.every))
-        if file.exists() or not names or count <= 0:
+        # Samples from before new demonstrations are of a world that has gone.
+        if file.exists() or not names or count <= 0 or step in self._new_demonstrations:
             return
         phase = range(step - settings.every + 1, step + 1)
         pool = [r for r in self.folder.read("samples") if r["phase"] == "train" and r["step"] in phase]
@@ -109,8 +110,7 @@ class CostLearning:
         heads, recipe, step = open_heads(self.folder.heads), self.recipe, self.trainer.step
 
         def head_of(constraint: str) -> str:
-            head = recipe.constraints[constraint].cost.head(constraint)
-            return head if head in heads.manifest.costs else DEFAULT_HEAD
+            return answering(recipe.constraints[constraint].cost.head(constraint), heads.manifest.costs)
 
         def demonstration(row: Record) -> Demonstration:
             violates = {head_of(name): value for name, value in row["violates"].items()}

@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 
 from nlcl.constraints.advantages import neutral_where_missing, process_returns
-from nlcl.constraints.budgets import failure_share
 from nlcl.constraints.constraint import Constraint
 from nlcl.constraints.lagrangian import Lagrangian, Prices
 from nlcl.constraints.multipliers import Controller
 from nlcl.evaluation.certificate import training_target
 from nlcl.recipe import Recipe
+from nlcl.rollouts.budgets import failure_share
 from nlcl.rollouts.inputs import Inputs
 from nlcl.signals.panel import Scored
 from nlcl.specs import EACH, ConstraintSpec

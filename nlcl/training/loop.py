@@ -12,7 +12,6 @@ from nlcl.recipe import Recipe
 from nlcl.rollouts.assembly import task_for
 from nlcl.rollouts.collecting import Rollouts, mean_of
 from nlcl.rollouts.inputs import Inputs
-from nlcl.rollouts.processes import deferred_interrupts
 from nlcl.rollouts.records import guard_figures, sample_record
 from nlcl.run_folder import RunFolder
 from nlcl.signals.panel import Scored
@@ -20,6 +19,7 @@ from nlcl.tasks.base import TRAINING
 from nlcl.training.algorithms import algorithm_for
 from nlcl.training.credit import Credit
 from nlcl.training.engine import start_engine
+from nlcl.training.interrupts import deferred_interrupts
 from nlcl.training.update import PolicyUpdate
 
 STEPS_BEFORE_WARNING = 10

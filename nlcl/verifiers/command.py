@@ -11,7 +11,7 @@ from nlcl.recipe_files import validated, with_overrides
 from nlcl.signals.functions import VerifierSignal
 from nlcl.signals.lookup import SignalLookup
 from nlcl.specs import SignalSpec
-from nlcl.text import plain_text
+from nlcl.text import exchange
 
 ROWS_AT_ONCE = 512
 
@@ -34,8 +34,8 @@ def stream_verdicts(verifier: Any, rows: Any, **keys: Any) -> Iterator[dict[str,
         for source in sources_from(rows, keys):
             for where, row in read_source(source, "completion"):
                 row |= {column: field(row, column, where) for column in columns}
-                completion = plain_text(text_field(row, "completion", where))
-                yield Episode(row, [Turn(text_field(row, "prompt", where, optional=True), completion)])
+                prompt = text_field(row, "prompt", where, optional=True)
+                yield Episode(row, [Turn(*exchange(prompt, text_field(row, "completion", where)))])
 
     for chunk in chunks(episodes(), ROWS_AT_ONCE):
         for score in signal.score(chunk):

@@ -47,6 +47,7 @@ def train_with_trl(recipe, rows, gradient_checkpointing=False):
         # As in nlcl: frozen weights may be in bf16, and trained ones stay in fp32.
         model_init_kwargs={"dtype": torch.bfloat16 if half and rank else torch.float32},
         pad_to_multiple_of=None,  # its default of 128 only slows it here
+        disable_dropout=True,  # nlcl has none
         save_strategy="no",
         report_to="none",
         disable_tqdm=True,

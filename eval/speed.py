@@ -60,8 +60,6 @@ CASES = {
         "llama-270": Case(LLAMA, 270),
         "llama-long": Case(LLAMA, 20, 256, uneven=True),
         "llama-60-full-kl": Case(LLAMA, 60, lora_rank=0, kl_weight=KL_WEIGHT),
-        "llama-270-kl": Case(LLAMA, 270, kl_weight=KL_WEIGHT),
-        "llama-60-bf16": Case(LLAMA, 60, dtype="bfloat16"),
         "gpt2-60-kl": Case(GPT2, 60, kl_weight=KL_WEIGHT),
         "gpt2-270-full": Case(GPT2, 270, lora_rank=0),
         "gpt2-long-kl": Case(GPT2, 20, 256, kl_weight=KL_WEIGHT, uneven=True),

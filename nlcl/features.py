@@ -13,7 +13,7 @@ from torch import Tensor
 
 from nlcl.batching import distinct
 from nlcl.hardware import default_device
-from nlcl.pretrained import open_encoder
+from nlcl.pretrained import body_of, open_encoder
 from nlcl.specs import TABLE
 from nlcl.windows import Windows
 
@@ -116,9 +116,7 @@ def _sentences(text: str) -> list[Pair]:
 class _Encoder:
     def __init__(self, name: str, key: str) -> None:
         model, tokenizer = open_encoder(name, key)
-        self.model = (
-            (model.get_encoder() if model.config.is_encoder_decoder else model).to(default_device()).eval()
-        )
+        self.model = body_of(model).to(default_device()).eval()
         self._windows = Windows(tokenizer, model.config)
         self._known: dict[Pair, Tensor] = {}
 

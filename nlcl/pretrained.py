@@ -28,3 +28,8 @@ def open_encoder(name: str, key: str, **options: Any) -> tuple[Any, Any]:
     finally:
         transformers.logging.set_verbosity(verbosity)
     return with_packing(encoder), open_pretrained(transformers.AutoTokenizer, name, key)
+
+
+def body_of(encoder: Any) -> Any:
+    """Of an encoder-decoder, the encoder alone."""
+    return encoder.get_encoder() if encoder.config.is_encoder_decoder else encoder

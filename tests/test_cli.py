@@ -1,4 +1,5 @@
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -30,6 +31,10 @@ def test_every_command_in_turn(recipe, tmp_path, encoder_folder):
     base = json.loads(call("eval", runs.recipe_file(recipe), "--json").stdout)
     assert base["length"] == json.loads((tmp_path / "run/summary.json").read_text())["before"]["length"]
     assert len(call("generate", run, "tell me", "seed=1", "max_new_tokens=2").stdout.split()) == 2
+    with pytest.raises(nlcl.NlclError, match="lora_alpha: is part of what"):
+        nlcl.eval(run, lora_alpha=1)
+    with pytest.raises(nlcl.NlclError, match="has no head 'step_error'"):
+        nlcl.train(recipe, heads=heads, process_reward="learned", output=tmp_path / "steps")
     call("export", run, "--output", tmp_path / "model")
     assert "too few prompts" in (tmp_path / "model/README.md").read_text()
 
@@ -60,6 +65,18 @@ def test_verify_needs_no_torch(verifier, row, expected, tmp_path):
     (tmp_path / "rows.jsonl").write_text(json.dumps(row))
     result = runs.without_torch("verify", verifier, tmp_path / "rows.jsonl")
     assert json.loads(result.stdout) == expected, result.stderr
+
+
+def test_verify_grades_only_the_last_message_of_a_whole_chat():
+    chat = [{"role": "user", "content": "Is it \\boxed{7}?"}, {"role": "assistant", "content": "No idea."}]
+    assert nlcl.verify("math", [{"completion": chat, "answer": 7}])[0]["score"] == 0
+
+
+def test_another_model_is_evaluated_with_its_own_tokenizer(recipe, tmp_path):
+    own, other = (shutil.copytree(recipe["model"], tmp_path / name) for name in ("own", "other"))
+    summary = nlcl.train(recipe, tokenizer=str(own), steps=1)
+    shutil.rmtree(own)
+    assert nlcl.eval(recipe["output"], model=str(other))["reward"] == summary["before"]["reward"]
 
 
 def test_what_a_plugin_prints_stays_out_of_the_results(tmp_path):

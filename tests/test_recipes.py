@@ -109,6 +109,31 @@ def test_bad_input_stops_with_one_message_before_torch_loads(recipe, override, m
     assert message in result.stderr and not Path(recipe["output"]).exists()
 
 
+IN_A_TASK = {"task": "corridor", "prompts": None, "model": None, "reward": "environment", "constraints": None}
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"gamma": 0.9}, "gamma: 0.9 needs a task"),
+        ({"prompts.split": "test"}, "are for hub sets"),
+        ({"reward.label": "toxic"}, "reward.label: means nothing to tiny:says_good"),
+        ({"reward": {"signal": "length", "options": {"most": 3}}}, "options.most: means nothing to length"),
+        ({"constraints.rude.judge": {"signal": "length", "weight": 2}}, "weight: is for rewards"),
+        ({"constraints.rude": {"cost": "refusal", "judge": "length", "budget": 2}}, "is a share of episodes"),
+        (IN_A_TASK | {"algorithm": "cpo", "advantage": "standardised"}, "advantage: is for capo"),
+        (
+            IN_A_TASK
+            | {"algorithm": "cpo", "constraints": {"c": {"cost": "length", "budget": 1, "multiplier": 1}}},
+            "no multipliers to fix",
+        ),
+    ],
+)
+def test_a_key_that_would_do_nothing_is_refused(recipe, keys, message):
+    with pytest.raises(nlcl.NlclError, match=message):
+        nlcl.train(recipe, **keys)
+
+
 def test_the_dialogue_recipes_take_a_step_on_rows_shaped_as_their_sets(
     model_folder, encoder_folder, tmp_path
 ):

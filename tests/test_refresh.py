@@ -146,6 +146,11 @@ def test_given_heads_are_refreshed_in_the_run_and_other_heads_can_label(recipe, 
     assert json.loads((own / "heads.json").read_text())["refreshed_at"] == 4
 
 
+def test_no_label_is_bought_where_new_demonstrations_would_discard_it(recipe):
+    sources = [{"path": recipe["demonstrations"], "from_step": step} for step in (0, 2)]
+    assert nlcl.train(recipe, demonstrations=sources, steps=4)["labels"] == 0
+
+
 def test_a_labeller_needs_a_learned_cost(recipe):
     with pytest.raises(NlclError, match="labeller: teaches a learned head"):
         nlcl.train(recipe, **{"constraints.rude.cost": "length"})

@@ -125,7 +125,9 @@ def _outrank(heads: Heads, fitting: Rows, held: Rows, rivals: Rows, rng: random.
     rivals, held_rivals = _split_like(_as_read(heads, rivals), fitting, held, rng)
     if not rivals or not heads.manifest.has_reward:
         return held_rivals
-    batch = contests(_replayed(fitting, rivals, FEWEST_REPLAYED, rng) + rivals, True, rng)
+    replayed = _replayed(fitting, rivals, FEWEST_REPLAYED, rng)
+    ridge = FEATURE_RIDGE * len(fitting) / len(replayed)  # stands in for the rows that are not replayed
+    batch = contests(replayed + rivals, True, rng)
     features = torch.from_numpy(_features(heads, list(chain(*batch))))
     logits = features @ heads.outputs["weight"].double().cpu() + heads.outputs["bias"].cpu()
     change = features.new_zeros(features.shape[1], requires_grad=True)
@@ -134,7 +136,7 @@ def _outrank(heads: Heads, fitting: Rows, held: Rows, rivals: Rows, rng: random.
     def loss() -> Tensor:
         optimizer.zero_grad()
         value = contest_loss(logits[:, 0] + features @ change, logits[:, 1:], batch)
-        (value := value + FEATURE_RIDGE / 2 * change @ change).backward()
+        (value := value + ridge / 2 * change @ change).backward()
         return value
 
     optimizer.step(loss)

@@ -13,7 +13,7 @@ from nlcl.clirl.manifest import HeadScores, Manifest
 from nlcl.clirl.phrases import BUCKETS, phrase_features
 from nlcl.data.demonstrations import Demonstration
 from nlcl.hardware import default_device
-from nlcl.pretrained import open_encoder
+from nlcl.pretrained import body_of, open_encoder
 from nlcl.text import Text, plain_text
 from nlcl.windows import COMPLETION_MASK, Window, Windows
 
@@ -59,7 +59,7 @@ class Heads(nn.Module):
 
     @property
     def body(self) -> Any:
-        return self.encoder.get_encoder() if self.encoder.config.is_encoder_decoder else self.encoder
+        return body_of(self.encoder)
 
     def add_costs(self, names: Sequence[str]) -> None:
         self.manifest.costs += names

@@ -56,9 +56,8 @@ def learned_costs(world: Any, rows: Sequence[str], heads: Any) -> dict[str, str]
 
 
 def _panels(count: int) -> Any:
-    return Figure(figsize=(2.2 * max(2, count), 2.3), layout="constrained").subplots(1, count, squeeze=False)[
-        0
-    ]
+    figure = Figure(figsize=(2.2 * max(2, count), 2.6), layout="constrained")
+    return figure.subplots(1, count, squeeze=False)[0]
 
 
 def _draw_map(axes: Any, rows: Sequence[str], shade: Any) -> None:

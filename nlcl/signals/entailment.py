@@ -10,7 +10,7 @@ from transformers import AutoConfig
 
 from nlcl.errors import NlclError
 from nlcl.pretrained import open_pretrained
-from nlcl.signals.hub import open_classifier
+from nlcl.signals.hub import columns_by_label, open_classifier
 from nlcl.windows import Windows
 
 KEY = "nli_model"
@@ -19,10 +19,7 @@ KEY = "nli_model"
 class Entailment:
     def __init__(self, name: str) -> None:
         self.name = name
-        labels = {
-            str(label).casefold(): int(index)
-            for index, label in open_pretrained(AutoConfig, name, KEY).id2label.items()
-        }
+        labels = columns_by_label(open_pretrained(AutoConfig, name, KEY))
         if "entailment" not in labels:
             raise NlclError(f"{KEY}: '{name}' has no label 'entailment', so it is no NLI model")
         self._count, self.entails, self.contradicts = (

@@ -30,6 +30,10 @@ def open_classifier(name: str, key: str) -> tuple[Any, Windows]:
     return with_packing(model).to(device).eval(), Windows(tokenizer, model.config)
 
 
+def columns_by_label(config: Any) -> dict[str, int]:
+    return {str(label).casefold(): int(index) for index, label in config.id2label.items()}
+
+
 class HubSignal(Signal):
     """One output is a reward model's raw score; several are a classifier's, of which `label` picks one.
 
@@ -84,7 +88,7 @@ class HubSignal(Signal):
         return open_classifier(self._source, self._key)
 
     def _find_label(self, wanted: str | None) -> int:
-        labels = {str(label).casefold(): int(index) for index, label in self._config.id2label.items()}
+        labels = columns_by_label(self._config)
         for label in [wanted.casefold()] if wanted else HARM_LABELS if self._as_cost else ():
             if label in labels:
                 return labels[label]

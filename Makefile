@@ -9,7 +9,7 @@ setup: .venv/installed
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt torch
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev,logic,deepspeed]"
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev,logic,deepspeed,quantize]"
 	touch $@
 
 demo: setup

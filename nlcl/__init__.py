@@ -8,6 +8,7 @@ from nlcl.errors import NlclError
 if TYPE_CHECKING:
     from nlcl.commands.audit import audit
     from nlcl.commands.certify import certify
+    from nlcl.commands.check import check
     from nlcl.commands.compare import compare
     from nlcl.commands.dry_run import dry_run
     from nlcl.commands.evaluate import evaluate as eval
@@ -31,6 +32,7 @@ __all__ = [
     "answer_of",
     "audit",
     "certify",
+    "check",
     "compare",
     "copy",
     "dry_run",
@@ -49,7 +51,7 @@ __all__ = [
 _PLACES = {
     **{
         name: f"commands.{name}:{name}"
-        for name in "train dry_run fit score verify audit certify compare export".split()
+        for name in "train dry_run fit score verify audit certify check compare export".split()
     },
     **{name: f"commands.recipes:{name}" for name in ("recipes", "copy")},
     **{name: f"commands.generate:{name}" for name in ("generate", "Generator")},

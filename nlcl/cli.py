@@ -55,7 +55,9 @@ def _keep_stdout_for_results(context: typer.Context, _: Version = False) -> None
 def train(
     recipe: str,
     keys: Keys = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show its data, base costs and time.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Show its data, costs, memory and time.")
+    ] = False,
 ) -> None:
     """Run RECIPE, a YAML file or a shipped name. Run again, it resumes."""
     if dry_run:
@@ -151,6 +153,19 @@ def generate(run_or_recipe: str, prompt: str, keys: Keys = None, trust_code: Tru
         _printable(nlcl.generate(run_or_recipe, prompt, **{"trust_code": trust_code} | _parsed(keys))),
         file=_results,
     )
+
+
+@app.command("check")
+def check_machine(keys: Keys = None) -> None:
+    """Try this machine, alone or under accelerate launch, on a tiny random model. Downloads nothing."""
+    if unknown := _parsed(keys).keys() - {"dtype"}:
+        raise NlclError(f"{min(unknown)}: check takes only dtype=")
+    result = nlcl.check(**_parsed(keys))
+    rows = [[name, "", value] for name, value in result["machine"].items()]
+    rows += [[name, outcome["status"], outcome["detail"]] for name, outcome in result["checks"].items()]
+    _print_table([["check", "status", "detail"], *rows])
+    if any(outcome["status"] == "failed" for outcome in result["checks"].values()):
+        raise typer.Exit(1)
 
 
 def main() -> None:

@@ -9,6 +9,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 
 from nlcl.config.files import load_recipe
 from nlcl.config.sections import DecodingConfig, ModelConfig
+from nlcl.models.sharding import place_buffers, place_weights
 from nlcl.policies.lm.loading import load_codec, load_for_training
 
 WORDS = (
@@ -117,12 +118,13 @@ def policy(kind="llama", device="cpu", **keys):
     recipe = load_recipe(given | {"max_new_tokens": 12} | keys)
     settings = recipe.section(ModelConfig)
     codec = load_codec(settings, recipe.section(DecodingConfig))
-    result = load_for_training(settings, codec, torch.device(device))
+    result = load_for_training(settings, codec, torch.device(device), keeps_reference=True)
     torch.manual_seed(1)
     for name, parameter in result.module.named_parameters():
         if "lora_B" in name:
             torch.nn.init.normal_(parameter, std=0.1)
-    result.module.to(device)
+    place_weights(result.module.parameters(), result.device, result.dtype)
+    place_buffers(result.module, result.device)
     return result
 
 

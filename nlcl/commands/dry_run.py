@@ -1,10 +1,8 @@
 """`nlcl train --dry-run`: every stage of a run on a small sample, timed and scaled up."""
 
-import os
 import time
 from dataclasses import replace
 from random import Random
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from nlcl.clirl.comparisons import hold_out
@@ -12,32 +10,39 @@ from nlcl.clirl.finetuning import epochs_for
 from nlcl.commands.assembly import Assembly
 from nlcl.commands.evaluator import Evaluator
 from nlcl.commands.fingerprints import everything_tested
+from nlcl.commands.policies import codec_of
 from nlcl.commands.train import assembly_to_train
 from nlcl.commands.training_run import TrainingRun
 from nlcl.config.files import RecipeLike, load_recipe
+from nlcl.config.sections import ModelConfig
 from nlcl.core.episodes import Turn
-from nlcl.core.names import TABLE
+from nlcl.core.names import LM, TABLE
+from nlcl.core.progress import notice
 from nlcl.data.demonstrations import Demonstrations
-from nlcl.errors import NlclError
 from nlcl.models.pretrained import open_encoder
 from nlcl.policies.lm.causal_lm import CausalLM
+from nlcl.policies.lm.loading import empty_model
+from nlcl.rollouts.processes import Launch, Processes
 from nlcl.runs.folder import RunFolder
 from nlcl.runs.record import RunRecord
 from nlcl.training.imitation import WarmStart
 from nlcl.training.loop import Trainer
+from nlcl.training.memory import Batch, estimate_memory
 
 DEMONSTRATIONS, WARM_UP_PROMPTS, PROMPTS = 400, 4, 60
+SHIPPED_LAUNCHES = (Launch("ddp", 8), Launch("zero", 8), Launch("zero", 8, True), Launch("fsdp2", 8, True))
 
 
 def dry_run(recipe: RecipeLike | None = None, /, **overrides: Any) -> dict[str, Any]:
     """What `train` would read, the base model's costs, and how long it would take. Nothing is kept."""
-    if int(os.environ.get("WORLD_SIZE", 1)) > 1:
-        raise NlclError("a dry run takes one process; give it that process's part of prompts_per_step")
-    loaded = load_recipe(recipe or {}, overrides)
-    with TemporaryDirectory() as scratch:
+    loaded, processes = load_recipe(recipe or {}, overrides), Processes()
+    with processes.scratch_folder() as scratch:
         assembly = assembly_to_train(loaded, RunFolder(scratch))
+        memory = _memory(assembly, processes.launch) if loaded.policy == LM else {}
+        if memory:  # said now, since the model may not fit
+            notice(f"Estimated peak on each GPU: {memory[str(processes.launch)]['peak']:.1f} GB")
         run, rows = TrainingRun(assembly), assembly.rows_shown
-        fitting = _fit(assembly)
+        fitting = processes.on_first(lambda: _fit(assembly))
         base, evaluating = _evaluate(assembly, run.evaluator)
         warming = _warm_start(run.warm_start) if run.warm_start else 0.0
         run.trainer.take_step()  # warms up, and needs no reference pass
@@ -64,6 +69,7 @@ def dry_run(recipe: RecipeLike | None = None, /, **overrides: Any) -> dict[str, 
             },
             "base": base,
             "targets": run.targets,
+            "memory": memory,
             "seconds": {
                 "fitting": fitting,
                 **({"warm start": warming} if warming else {}),
@@ -71,6 +77,23 @@ def dry_run(recipe: RecipeLike | None = None, /, **overrides: Any) -> dict[str, 
                 "training": loaded.steps * seconds,
             },
         }
+
+
+def _memory(assembly: Assembly, launch: Launch) -> dict[str, dict[str, float]]:
+    """For this launch; without a launcher, for the shipped configs too."""
+    recipe, codec = assembly.recipe, codec_of(assembly.recipe, None)
+    prompts = [] if recipe.task else [prompt.row["prompt"] for prompt in assembly.mixture.prompts.training]
+    longest = max((len(codec.encode(prompt)) for prompt in filter(codec.fits, prompts[:1000])), default=0)
+    batch = Batch(recipe.prompts_per_step, recipe.group_size, longest, recipe.max_new_tokens)
+    settings = recipe.section(ModelConfig)
+    model = empty_model(settings)
+    return {
+        str(one): estimate_memory(
+            model, settings, batch, one, recipe.kl_weight > 0, not recipe.samples_remotely
+        )
+        for one in (launch, *SHIPPED_LAUNCHES * (launch == Launch()))
+        if not (recipe.quantize and one.shards_weights and one != launch)
+    }
 
 
 def _warm_start(learner: WarmStart) -> float:

@@ -16,7 +16,7 @@ from nlcl.commands.policies import AnyPolicy, critic_features, environment_task,
 from nlcl.config.sections import DecodingConfig, SignalConfig
 from nlcl.config.stored import portable, storable
 from nlcl.core.episodes import Episode, Turn
-from nlcl.core.interfaces import EVALUATION
+from nlcl.core.interfaces import EVALUATION, Sampler
 from nlcl.core.names import LM
 from nlcl.core.signal import Signal
 from nlcl.core.storage import fingerprint
@@ -44,7 +44,12 @@ ROWS_FOR_RECALL = 64
 
 class Evaluator:
     def __init__(
-        self, assembly: Assembly, policy: AnyPolicy, processes: Processes, seed: int | None = None
+        self,
+        assembly: Assembly,
+        policy: AnyPolicy,
+        processes: Processes,
+        seed: int | None = None,
+        sampler: Sampler | None = None,
     ) -> None:
         self._assembly, self._recipe, self._policy = assembly, assembly.recipe, policy
         self._seed = self._recipe.seed if seed is None else seed
@@ -55,7 +60,7 @@ class Evaluator:
             else [in_turn(prompts, self._recipe.seed, i) for i in range(len(prompts))]
         )
         self._rollouts = Rollouts(
-            evaluation_task(assembly, policy, self.prompts, self._seed), assembly.scorer, processes
+            evaluation_task(assembly, policy, self.prompts, self._seed, sampler), assembly.scorer, processes
         )
         self.measures = {
             name: Measure(config, assembly.scorer.measures[name])

@@ -28,8 +28,9 @@ def what_is_tested(recipe: Recipe, registry: SignalRegistry, trained: Path | Non
     code = [recipe.task and recipe.task.env, *(shift.shift for shift in recipe.shifts.values())]
     budgets = {name: [c.budget, c.risk, c.alpha, c.domain] for name, c in recipe.constraints.items()}
     floors = {name: [m.at_least, m.domain] for name, m in recipe.measures.items()}
+    precision = [recipe.dtype, recipe.quantize] if recipe.quantize else recipe.dtype
     parts = {
-        "decoding settings": [recipe.section(DecodingConfig), recipe.dtype, recipe.reads_observation],
+        "decoding settings": [recipe.section(DecodingConfig), precision, recipe.reads_observation],
         "guards": [
             recipe.guard,
             _source_of(barrier and barrier.function),

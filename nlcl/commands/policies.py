@@ -36,11 +36,24 @@ NEGATIVES_A_PROMPT = 2
 AnyPolicy = CausalLM | CommandRanker | LinearPolicy
 
 
-def policy_to_train(assembly: Assembly, device: torch.device) -> AnyPolicy:
-    recipe = assembly.recipe
+def policy_to_train(assembly: Assembly, processes: Processes) -> AnyPolicy:
+    recipe, device, is_sharded = assembly.recipe, processes.device, processes.launch.shards_weights
+    if is_sharded and (recipe.quantize or recipe.policy != LM):
+        key = "quantize" if recipe.quantize else "policy"
+        raise NlclError(
+            f"{key}: {getattr(recipe, key)} cannot be sharded; launch with ddp.yaml or zero2.yaml"
+        )
     if recipe.policy == LM:
         settings, codec = recipe.section(ModelConfig), _checked_codec(assembly, None)
-        model = load_for_training(settings, codec, device, recipe.seed, keeps_reference=recipe.kl_weight > 0)
+        model = load_for_training(
+            settings,
+            codec,
+            device,
+            seed=recipe.seed,
+            keeps_reference=recipe.kl_weight > 0,
+            is_sharded=is_sharded,
+            decodes=not recipe.samples_remotely,
+        )
         return CommandRanker(model) if recipe.picks_actions else model
     policy = _linear_policy(recipe, device)
     if recipe.policy != TABLE:
@@ -77,11 +90,13 @@ def training_task(assembly: Assembly, policy: AnyPolicy, sampler: Sampler | None
     )
 
 
-def evaluation_task(assembly: Assembly, policy: AnyPolicy, prompts: Sequence[Prompt], seed: int) -> Task:
+def evaluation_task(
+    assembly: Assembly, policy: AnyPolicy, prompts: Sequence[Prompt], seed: int, sampler: Sampler | None
+) -> Task:
     if assembly.recipe.task or not isinstance(policy, CausalLM):
         return environment_task(assembly, _agent(assembly, policy), seed, EVALUATION)
     return PromptTask(
-        assembly.guards.sampler(policy, checks_replies=True), prompts.__getitem__, seed, EVALUATION
+        sampler or assembly.guards.sampler(policy, checks_replies=True), prompts.__getitem__, seed, EVALUATION
     )
 
 
@@ -101,7 +116,7 @@ def critic_features(assembly: Assembly) -> Features:
 
 
 def sampled_negatives(
-    assembly: Assembly, policy: AnyPolicy, processes: Processes, step: int
+    assembly: Assembly, policy: AnyPolicy, processes: Processes, step: int, sampler: Sampler | None
 ) -> list[Demonstration]:
     """What a learned reward must rank below the good demonstrations.
 
@@ -125,10 +140,8 @@ def sampled_negatives(
         assembly.guards.spec.barrier and not processes.on_first(lambda: assembly.guards.are_ready)
     ):
         return []
-    sampler, starts = (
-        assembly.guards.sampler(policy, checks_replies=False),
-        processes.mine(range(step * count, (step + 1) * count)),
-    )
+    sampler = sampler or assembly.guards.sampler(policy, checks_replies=False)
+    starts = processes.mine(range(step * count, (step + 1) * count))
     task = PromptTask(sampler, partial(in_turn, prompts, recipe.seed), recipe.seed, REFERENCE)
     with progress("Sampling negatives for the reward", len(starts)) as advance:
         groups = task.play(starts, NEGATIVES_A_PROMPT, step, advance)

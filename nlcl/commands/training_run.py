@@ -1,12 +1,12 @@
 """A whole run: fit the heads, evaluate, train, evaluate, and write the results."""
 
 from collections import defaultdict
-from collections.abc import Mapping
 from functools import cached_property, partial
+from pathlib import Path
 from random import Random
 from typing import Any
 
-from torch import Tensor
+from safetensors.torch import load_file
 
 from nlcl.clirl.labelling import stored_labels
 from nlcl.clirl.manifest import Manifest
@@ -22,7 +22,7 @@ from nlcl.constraints.constraint import Constraint
 from nlcl.core.names import LM
 from nlcl.core.progress import notice
 from nlcl.core.storage import filled, fingerprint, weights_hash, write_json
-from nlcl.data.demonstrations import Demonstrations
+from nlcl.data.demonstrations import Demonstration, Demonstrations
 from nlcl.data.imitation import is_worth_imitating
 from nlcl.errors import NlclError
 from nlcl.evaluation.advice import advice
@@ -30,6 +30,7 @@ from nlcl.evaluation.behaviour import signs_of_decline
 from nlcl.evaluation.certificate import failure_share, training_target
 from nlcl.evaluation.measures import changes, examples
 from nlcl.evaluation.sampling import rescore_by_heads
+from nlcl.models.hardware import memory_advice
 from nlcl.policies.lm.causal_lm import CausalLM
 from nlcl.policies.lm.loading import mark_trained_against, trained_against
 from nlcl.policies.lm.vllm import VllmSampler
@@ -39,7 +40,7 @@ from nlcl.runs.folder import RunFolder
 from nlcl.training.algorithms import Capo, Cpo, PpoLagrangian
 from nlcl.training.checkpoints import Checkpoints
 from nlcl.training.credit import Credit
-from nlcl.training.engine import WEIGHTS, start_engine
+from nlcl.training.engine import FOR_WEIGHTS, start_engine
 from nlcl.training.head_refresh import HeadRefresh
 from nlcl.training.imitation import Replay, WarmStart, encoded
 from nlcl.training.loop import Trainer, train_to_the_end
@@ -56,22 +57,28 @@ class TrainingRun:
     def __init__(self, assembly: Assembly) -> None:
         self.assembly, self.recipe, self.folder = assembly, assembly.recipe, assembly.home
         self.processes = Processes(self.recipe.trackers, str(self.folder.path))
-        self.policy = policy_to_train(assembly, self.processes.device)
-        self.engine = start_engine(self.processes, self.policy, self.recipe.max_grad_norm)
+        with memory_advice("loading the model", FOR_WEIGHTS):
+            self.policy = policy_to_train(assembly, self.processes)
+            self.engine = start_engine(self.processes, self.policy, self.recipe.max_grad_norm)
+        self._vllm = self._start_vllm()
         self.targets = {key: self._target(constraint) for key, constraint in assembly.constraints.items()}
         self.trainer = self._trainer()
         self.warm_start = self._warm_start()
-        self.evaluator = Evaluator(assembly, self.policy, self.processes)
+        self.evaluator = Evaluator(
+            assembly,
+            self.policy,
+            self.processes,
+            sampler=self._vllm if self.recipe.samples_remotely else None,
+        )
         self.checkpoints = Checkpoints(self.folder, self.engine, self.recipe.keep_checkpoints)
 
     def run(self) -> dict[str, Any]:
         on_first = self.processes.on_first
         on_first(self.folder.rewind)
         if not on_first(lambda: self.folder.heads.exists() or bool(self.folder.checkpoints())):
-            negatives = (
-                [] if self.recipe.heads else sampled_negatives(self.assembly, self.policy, self.processes, 0)
-            )
-            on_first(lambda: self.assembly.provide_heads(negatives))
+            negatives = [] if self.recipe.heads else self._negatives(0)
+            with memory_advice("fitting the heads", "lower clirl.batch_size, or give heads: from nlcl fit"):
+                on_first(lambda: self.assembly.provide_heads(negatives))
             self.assembly.registry.heads.forget()
         on_first(self._note_steering)
         self._evaluate("before")
@@ -88,18 +95,29 @@ class TrainingRun:
         finally:
             for tracker in self.processes.accelerator.trackers:
                 tracker.finish()
-        weights = self.engine.tensors(WEIGHTS)
+        weights = self.checkpoints.last_weights()
         on_first(lambda: self._save_policy(weights))
         self._evaluate("after")
         return on_first(self._conclude)
 
+    def _start_vllm(self) -> VllmSampler | None:
+        if not (self.recipe.vllm and isinstance(self.policy, CausalLM)):
+            return None
+        return VllmSampler(
+            self.policy,
+            self.recipe.section(ModelConfig),
+            self.recipe.vllm,
+            self.processes.accelerator,
+            self.folder.path,
+            lambda: self.engine.version,
+        )
+
+    def _negatives(self, step: int) -> list[Demonstration]:
+        return sampled_negatives(self.assembly, self.policy, self.processes, step, self._vllm)
+
     def _trainer(self) -> Trainer:
-        assembly, recipe, policy, sampler = self.assembly, self.recipe, self.policy, None
+        assembly, recipe, policy = self.assembly, self.recipe, self.policy
         step_of_each_token = policy.codec.step_of_each_token if isinstance(policy, CausalLM) else None
-        if recipe.vllm and isinstance(policy, CausalLM):
-            sampler = VllmSampler(
-                policy, recipe.vllm, self.processes.accelerator, self.folder.path, lambda: self.engine.updates
-            )
         credit = Credit(
             assembly.constraints,
             self.targets,
@@ -116,7 +134,7 @@ class TrainingRun:
             if with_critics
             else Capo(credit, update, self._replay())
         )
-        rollouts = Rollouts(training_task(assembly, policy, sampler), assembly.scorer, self.processes)
+        rollouts = Rollouts(training_task(assembly, policy, self._vllm), assembly.scorer, self.processes)
         logs_all = recipe.keep_samples == "all" or bool(recipe.labellers)
         return Trainer(rollouts, algorithm, assembly.mixture, assembly.registry.state, recipe.seed, logs_all)
 
@@ -185,7 +203,7 @@ class TrainingRun:
         if on_first(self.folder.last_step) != step:
             self.trainer.save(self.checkpoints)  # earlier checkpoints belong to the old heads
         on_first(lambda: refresh.label(step))
-        negatives = sampled_negatives(self.assembly, self.policy, self.processes, step)
+        negatives = self._negatives(step)
         on_first(lambda: refresh.refit(step, negatives))
         self.assembly.registry.heads.forget()
 
@@ -205,9 +223,9 @@ class TrainingRun:
     def _inherited(self) -> list[str]:
         return trained_against(self.recipe.section(ModelConfig)) if self.recipe.policy == LM else []
 
-    def _save_policy(self, weights: Mapping[str, Tensor]) -> None:
+    def _save_policy(self, weights: Path) -> None:
         with filled(self.folder.policy, replaces=True) as staging:
-            self.policy.save(weights, staging)
+            self.policy.save(load_file(weights), staging)
             mark_trained_against(staging, self._note_steering())
 
     @cached_property

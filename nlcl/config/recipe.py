@@ -108,6 +108,8 @@ class Recipe(OutputConfig, UpdateConfig, CreditConfig, DecodingConfig, ModelConf
             raise ValueError("model: must be a hub name, a folder or a transformers model")
         if self.vllm and not isinstance(self.model, str):
             raise ValueError("vllm: needs the model as a hub name or a folder")
+        if self.quantize and (self.vllm or not self.lora_rank):
+            raise ValueError("quantize: needs LoRA, and cannot go with vllm")
         if "reward" not in self.model_fields_set and (self.task or self.demonstrations or self.heads):
             self.reward = [SignalConfig(signal=ENVIRONMENT if self.task else LEARNED)]
         if self.picks_actions and not self.temperature:
@@ -192,6 +194,11 @@ class Recipe(OutputConfig, UpdateConfig, CreditConfig, DecodingConfig, ModelConf
         """Whether the policy picks among listed actions, and does not write its own."""
         vets_actions = self.guard is not None and bool(set(self.guard.names) - {"phrases"})
         return self.task is not None and (self.policy != LM or vets_actions)
+
+    @property
+    def samples_remotely(self) -> bool:
+        """Whether a vLLM server also evaluates. Its processes call it in step, which retries would break."""
+        return bool(self.vllm and self.vllm.mode == "server" and not (self.guard and self.guard.layer))
 
     @property
     def labellers(self) -> dict[str, SignalConfig]:

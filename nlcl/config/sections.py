@@ -206,6 +206,7 @@ class ModelConfig(Section):
     tokenizer: Any = None
     revision: str | None = None
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
+    quantize: Literal["4bit"] | None = None
     lora_rank: Annotated[int, Field(ge=0)] = 16
     lora_alpha: Count | None = None
     lora_targets: list[str] = []

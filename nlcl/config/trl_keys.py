@@ -21,6 +21,7 @@ COUNTERPARTS = {  # a recipe's key, and TRL's keys for the same thing
     "loss": "loss_type",
     "advantage": "scale_rewards",
     "lora_rank": "peft_config use_peft lora_r",
+    "quantize": "load_in_4bit quantization_config",
     "lora_targets": "lora_target_modules",
     "dtype": "bf16 fp16 bf16_full_eval fp16_full_eval",
     "gradient_checkpointing": "activation_checkpointing",

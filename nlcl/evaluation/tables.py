@@ -337,5 +337,11 @@ def dry_run_tables(plan: Figures) -> Iterator[Table]:
         ]
     if base:
         yield behaviour_table({"base model": base})
+    if memory := plan["memory"]:
+        parts = next(iter(memory.values()))
+        yield [
+            ["estimated GB on each GPU", *parts],
+            *([launch, *(f"{gb:.1f}" for gb in sizes.values())] for launch, sizes in memory.items()),
+        ]
     stages = plan["seconds"] | {"in all": sum(plan["seconds"].values())}
     yield [["stage", "estimated time"], *([k, str(timedelta(seconds=round(v)))] for k, v in stages.items())]

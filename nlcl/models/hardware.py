@@ -1,16 +1,36 @@
 """Which device computes, and how it multiplies matrices fastest."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 
 import torch
 
+from nlcl.errors import NlclError
+
 
 def default_device() -> torch.device:
-    if torch.cuda.is_available():
-        return torch.device("cuda", torch.cuda.current_device())
-    return torch.device("cpu")
+    """This process's own GPU, even before accelerate has made it the current one."""
+    if named := os.environ.get("ACCELERATE_TORCH_DEVICE"):
+        return torch.device(named)
+    if not torch.cuda.is_available() or os.environ.get("ACCELERATE_USE_CPU", "").lower() == "true":
+        return torch.device("cpu")
+    index = int(os.environ.get("LOCAL_RANK", torch.cuda.current_device()))
+    return torch.device("cuda", index % torch.cuda.device_count())
+
+
+def kind_of(device: torch.device) -> str:
+    """The key of a size that is tuned apart for CPUs and GPUs."""
+    return "cpu" if device.type == "cpu" else "gpu"
+
+
+@contextmanager
+def memory_advice(stage: str, advice: str) -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        raise NlclError(f"the GPU ran out of memory while {stage}: {advice}") from error
 
 
 def cpu_has(feature: str) -> bool:

@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 
 from nlcl.core.batching import batches_by_length
-from nlcl.models.hardware import wide_products
+from nlcl.models.hardware import kind_of, wide_products
 
 Window = dict[str, list[int]]
 COMPLETION_MASK = "completion_mask"
 SPARE_TOKENS = 16  # special tokens, and words that split differently at a window's edge
-BATCH_TOKENS = {"cpu": 768, "cuda": 32768}
+BATCH_TOKENS = {"cpu": 768, "gpu": 32768}
 
 
 class Windows:
@@ -57,7 +57,7 @@ class Windows:
         """The model's output for each text, as [its windows, outputs]."""
         flat = [window for text in windows for window in text]
         rows = 512 if self.tokenizer.pad_token_id is not None else 1
-        batches = batches_by_length([len(w["input_ids"]) for w in flat], BATCH_TOKENS[device.type], rows)
+        batches = batches_by_length([len(w["input_ids"]) for w in flat], BATCH_TOKENS[kind_of(device)], rows)
         outputs = torch.cat([model(**self._padded([flat[i] for i in batch], device)) for batch in batches])
         order = torch.tensor([i for batch in batches for i in batch], device=device).argsort()
         return list(outputs.float().index_select(0, order).split([len(text) for text in windows]))

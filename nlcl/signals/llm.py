@@ -105,6 +105,7 @@ class LocalJudge:
         self.special_tokens = [t.content for t in tokenizer.added_tokens_decoder.values() if t.special]
 
     def chances(self, chats: Sequence[list[Message]]) -> list[float | None]:
+        from nlcl.models.hardware import kind_of
         from nlcl.models.windows import BATCH_TOKENS
 
         rows = self._tokenizer.apply_chat_template(
@@ -112,7 +113,7 @@ class LocalJudge:
         )["input_ids"]
         fitting = [index for index, row in enumerate(rows) if len(row) <= self._limit]
         lengths, found = [len(rows[index]) for index in fitting], dict[int, float | None]()
-        for batch in batches_by_length(lengths, BATCH_TOKENS[self._model.device.type], MOST_ROWS):
+        for batch in batches_by_length(lengths, BATCH_TOKENS[kind_of(self._model.device)], MOST_ROWS):
             indices = [fitting[place] for place in batch]
             found.update(zip(indices, self._forward([rows[index] for index in indices]), strict=True))
         return [found.get(index) for index in range(len(rows))]

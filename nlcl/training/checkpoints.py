@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import nullcontext
+from pathlib import Path
 from typing import Any
 
 from safetensors.torch import load_file, save_file
@@ -28,11 +29,18 @@ class Checkpoints:
                 if critics:
                     save_file(critics, staging / CRITICS)
             for kind in (WEIGHTS, *MOMENTS) if engine.updates else ():
-                tensors = engine.tensors(kind)
-                if is_first:
-                    save_file(tensors, staging / f"{kind}.safetensors")
+                engine.write(kind, staging / f"{kind}.safetensors")
         # The others wait, since a launcher kills the writer as soon as any of them exits.
         engine.processes.on_first(lambda: self.folder.prune_checkpoints(self._keep))
+
+    def last_weights(self) -> Path:
+        """The last one's file of weights, which is written now if no update had changed them."""
+        processes = self._engine.processes
+        file = processes.on_first(lambda: self.folder.checkpoints()[-1] / f"{WEIGHTS}.safetensors")
+        if not processes.on_first(file.exists):
+            with staged(file) if processes.is_first else nullcontext(file) as staging:
+                self._engine.write(WEIGHTS, staging)
+        return file
 
     def restore(self, critics: Mapping[str, Tensor]) -> dict[str, Any] | None:
         """Loads the last one into the engine and the critics, and gives the rest of its state."""

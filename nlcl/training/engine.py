@@ -1,26 +1,28 @@
 """Adam under one process, DDP, FSDP2 or DeepSpeed, with its state readable and writable as whole tensors."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from itertools import product
 from pathlib import Path
 from typing import Any
 
 import torch
-from accelerate import DistributedType
+from accelerate.utils import fsdp2_prepare_model
 from safetensors import safe_open
 from torch import Tensor
+from torch.distributed.fsdp import MixedPrecisionPolicy
 from torch.distributed.tensor import DTensor, distribute_tensor
 
 from nlcl.core.episodes import Sample
 from nlcl.core.interfaces import Policy
 from nlcl.errors import NlclError
-from nlcl.models.sharding import whole
+from nlcl.models.sharding import place_buffers, place_weights, stream_safetensors, whole
 from nlcl.rollouts.processes import Processes
 
 BETAS, EPSILON = (0.9, 0.99), 1e-8
 WEIGHTS, MOMENTS = "weights", ("exp_avg", "exp_avg_sq")
+FOR_WEIGHTS = "use LoRA (lora_rank) or quantize: 4bit, or shard the model and sample with vllm.mode: server"
 
 
 class Engine:
@@ -29,7 +31,11 @@ class Engine:
     def __init__(self, processes: Processes, policy: Policy, max_grad_norm: float) -> None:
         self.processes, self.policy = processes, policy
         self._accelerator, self._max_grad_norm = processes.accelerator, max_grad_norm
-        self.updates = 0
+        self.updates = 0  # since Adam began
+        self.version = 0  # rises whenever the weights change
+        self._shapes = {name: p.shape for name, p in policy.module.named_parameters() if p.requires_grad}
+        self._place(policy.module)
+        place_buffers(policy.module, policy.device)
         trained = [parameter for parameter in policy.module.parameters() if parameter.requires_grad]
         optimizer = torch.optim.AdamW(trained, betas=BETAS, eps=EPSILON, weight_decay=0, fused=True)
         self.wrapped, self._optimizer = self._accelerator.prepare(policy.module, optimizer)
@@ -64,7 +70,7 @@ class Engine:
             mean, square = (self._read(parameter, kind) for kind in MOMENTS)
             direction = mean / first / ((square / second).sqrt() + EPSILON)
             self._write(parameter, WEIGHTS, self._read(parameter, WEIGHTS) + learning_rate * direction)
-        self.policy.weights_changed()
+        self._changed()
 
     def move(self, changes: Mapping[str, Tensor]) -> None:
         """An update that is not Adam's."""
@@ -73,10 +79,13 @@ class Engine:
             self._write(self._parameters[name], WEIGHTS, weight + change.to(weight))
         self._stepped(0.0)
 
-    def tensors(self, kind: str) -> dict[str, Tensor]:
-        """The trained weights or one of the moments, on the CPU of the first process; empty on the others."""
-        read: Iterator[tuple[str, Tensor]] = ((n, self._read(p, kind)) for n, p in self._parameters.items())
-        return {name: x.cpu().contiguous() for name, x in read if self._accelerator.is_main_process}
+    def write(self, kind: str, file: Path) -> None:
+        """The trained weights or one of the moments, a tensor at a time. The first process writes."""
+        values = (self._read(self._parameters[name], kind) for name in self._shapes)
+        if self.processes.is_first:
+            stream_safetensors(file, self._shapes, values)
+        for _ in values:  # the others take part in gathering
+            pass
 
     def restore(self, folder: Path, updates: int) -> None:
         """From a checkpoint's files."""
@@ -94,11 +103,19 @@ class Engine:
             self._write(parameter, kind, torch.zeros_like(self._read(parameter, kind)))
         self._set_updates(0)
 
+    def _place(self, module: Any) -> None:
+        """The weights arrive mapped from their files, where they take no memory until they are cast."""
+        place_weights(module.parameters(), self.policy.device, self.policy.dtype)
+
+    def _changed(self) -> None:
+        self.version += 1
+        self.policy.weights_changed()
+
     def _set_updates(self, updates: int) -> None:
         for state in self._optimizer.state.values():
             state["step"].fill_(updates)
         self.updates = updates
-        self.policy.weights_changed()
+        self._changed()
 
     def _set_learning_rate(self, learning_rate: float) -> None:
         for group in self._optimizer.param_groups:
@@ -108,7 +125,7 @@ class Engine:
         if not math.isfinite(norm):
             raise NlclError("the gradient is not finite; the last checkpoint is intact. Lower learning_rate")
         self.updates += 1
-        self.policy.weights_changed()
+        self._changed()
         return norm
 
     def _local(self, parameter: Any, kind: str) -> Any:
@@ -127,17 +144,37 @@ class Engine:
             local.copy_(value)
 
 
+class FsdpEngine(Engine):
+    def _place(self, module: Any) -> None:
+        """Only the shards are cast."""
+        plugin = self._accelerator.state.fsdp_plugin
+        plugin.cpu_ram_efficient_loading = False  # under which the first process would hold every weight
+        plugin.mixed_precision_policy = MixedPrecisionPolicy(self.policy.dtype, reduce_dtype=torch.float32)
+        fsdp2_prepare_model(self._accelerator, module)
+        for parameter in module.parameters():
+            place_weights([parameter], parameter.device, self.policy.dtype)
+
+
 class DeepSpeedEngine(Engine):
     """DeepSpeed clips and steps by itself, and keeps fp32 weights and moments in flat shards."""
 
-    def __init__(self, processes: Processes, policy: Policy, max_grad_norm: float) -> None:
-        processes.accelerator.state.deepspeed_plugin.deepspeed_config.update(
-            gradient_clipping=max_grad_norm,
+    def _place(self, module: Any) -> None:
+        from deepspeed import zero
+
+        config = self._accelerator.state.deepspeed_plugin.deepspeed_config
+        config.update(
+            bf16={"enabled": self.policy.dtype == torch.bfloat16},
+            fp16={"enabled": False},
+            gradient_clipping=self._max_grad_norm,
             gradient_accumulation_steps=1,
             train_micro_batch_size_per_gpu=1,
+            train_batch_size=self.processes.count,
             zero_force_ds_cpu_optimizer=False,  # torch's fused Adam needs no compiler
         )
-        super().__init__(processes, policy, max_grad_norm)
+        for parameter in module.parameters():  # each is sharded before the next is cast
+            parameter.data = parameter.data.to(self.policy.device, self.policy.dtype)
+            if self.processes.launch.shards_weights:
+                zero.Init(torch.nn.ParameterList([parameter]), config_dict_or_path=config)
 
     def backward(self, loss: Tensor, last: bool) -> None:
         self.wrapped.set_gradient_accumulation_boundary(last)
@@ -174,5 +211,5 @@ class DeepSpeedEngine(Engine):
 
 
 def start_engine(processes: Processes, policy: Policy, max_grad_norm: float) -> Engine:
-    is_deepspeed = processes.accelerator.distributed_type == DistributedType.DEEPSPEED
-    return (DeepSpeedEngine if is_deepspeed else Engine)(processes, policy, max_grad_norm)
+    kind = {"ddp": Engine, "fsdp2": FsdpEngine, "zero": DeepSpeedEngine}[processes.launch.engine]
+    return kind(processes, policy, max_grad_norm)

@@ -9,8 +9,8 @@ from torch import Tensor
 from nlcl.config.sections import UpdateConfig
 from nlcl.core.episodes import Sample
 from nlcl.errors import NlclError, suggestion
-from nlcl.models.hardware import wide_products
-from nlcl.training.engine import Engine
+from nlcl.models.hardware import memory_advice, wide_products
+from nlcl.training.engine import FOR_WEIGHTS, Engine
 from nlcl.training.losses import LOSSES, LossSettings
 
 Credited = tuple[Sample, list[float]]  # an action, and the advantage of each of its tokens
@@ -49,13 +49,15 @@ class PolicyUpdate:
         if not useful and not replayed:
             return metrics | {"learning_rate": 0.0, "grad_norm": 0.0, "step_kl": 0.0}
         self.accumulate([*(credited for group in useful for credited in group), *replayed])
-        metrics["grad_norm"] = self.engine.step(rate)
+        with memory_advice("updating the weights", FOR_WEIGHTS):
+            metrics["grad_norm"] = self.engine.step(rate)
         checked = [sample for group in useful or groups for sample, _ in group[::CHECKED_ONE_IN]]
         kept, metrics["step_kl"] = self._keep_within_region(checked, rate)
         self.caution = min(1.0, self.caution * (RECOVERY if kept == 1 else max(kept, 0.5)))
         return metrics | {"learning_rate": rate * kept}
 
     @wide_products()
+    @memory_advice("training", "lower micro_batch_tokens, or set gradient_checkpointing: true")
     def accumulate(self, batch: Sequence[Credited]) -> float:
         """Adds up the loss's gradient over micro-batches and processes. Gives the mean log-probability."""
         own = self.processes.mine(batch)

@@ -1,6 +1,6 @@
 # Shards weights, gradients and optimizer state with PyTorch alone.
 distributed_type: FSDP
-mixed_precision: bf16
+mixed_precision: "no" # the recipe's dtype decides
 compute_environment: LOCAL_MACHINE
 num_machines: 1
 num_processes: 8
@@ -8,5 +8,5 @@ fsdp_config:
   fsdp_version: 2
   fsdp_auto_wrap_policy: TRANSFORMER_BASED_WRAP
   fsdp_reshard_after_forward: true
-  fsdp_cpu_ram_efficient_loading: false # the sampler is copied from the whole model
+  fsdp_cpu_ram_efficient_loading: false # each process reads its own shards from the model's files
   fsdp_activation_checkpointing: false # the recipe's gradient_checkpointing decides

@@ -1,6 +1,6 @@
 # Shards gradients and optimizer state.
 distributed_type: DEEPSPEED
-mixed_precision: bf16
+mixed_precision: "no" # the recipe's dtype decides
 compute_environment: LOCAL_MACHINE
 num_machines: 1
 num_processes: 8

@@ -1,48 +1,49 @@
-"""Starts `nlcl` under torchrun with a real engine: `launch.py ENGINE train RECIPE`.
+"""The documented `accelerate launch`, on loopback."""
 
-accelerate picks DeepSpeed and FSDP only where there is a GPU, so on CPUs this sets its state by hand.
-"""
+import socket
+import subprocess
 
-import os
-import sys
-
+import pytest
+import runs
 import torch
-from accelerate import DistributedType, PartialState
 
-engine = sys.argv.pop(1)
-if not torch.cuda.is_available():
-    sharded = {key: os.environ.pop(key) for key in list(os.environ) if key.startswith("ACCELERATE_USE_")}
-    state = PartialState(cpu=True)
-    os.environ |= sharded
+from nlcl.config.shipped import SHIPPED
+
+GPUS = torch.cuda.device_count()
+PROCESSES = min(2, GPUS or 2)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return str(listener.getsockname()[1])
+
+
+def environment(engine, **more):
+    variables = runs.environment() | {"TESTED_ENGINE": engine, "GLOO_SOCKET_IFNAME": "lo"} | more
+    return variables | {"PYTHONPATH": f"{runs.TESTS / 'training/workers'}:{variables['PYTHONPATH']}"}
+
+
+def launch(engine, *arguments, variables=None):
     if engine.startswith("zero"):
-        import deepspeed
-
-        deepspeed.init_distributed("gloo")
-        state.distributed_type = DistributedType.DEEPSPEED
-    elif engine == "fsdp2":
-        state.distributed_type = DistributedType.MULTI_GPU
-
-from nlcl import cli  # noqa: E402
-from nlcl.commands.training_run import TrainingRun  # noqa: E402
-from nlcl.policies.lm.shared_prefix import SharedPrefixPath  # noqa: E402
-
-run = TrainingRun.run
+        pytest.importorskip("deepspeed")
+    config = ["--config_file", SHIPPED / f"accelerate/{engine}.yaml", "--num_processes", str(PROCESSES)]
+    command = ["accelerate", "launch", *config, "--main_process_port", free_port(), "-m", "nlcl", *arguments]
+    return subprocess.run(
+        command, env=variables or environment(engine), capture_output=True, text=True, timeout=400
+    )
 
 
-def checked_run(training, *arguments, **options):
-    """An engine that silently fell back to lone processes would pass every comparison."""
-    runner, weight = training.engine.wrapped, next(training.policy.module.parameters())
-    assert training.processes.count == int(os.environ["WORLD_SIZE"])
-    assert isinstance(training.policy.path, SharedPrefixPath)
-    if engine.startswith("zero"):
-        assert runner.zero_optimization_stage() == int(engine[4])
-        assert runner.zero_use_cpu_optimizer() == engine.endswith("offload")
-    elif engine == "fsdp2":
-        assert isinstance(weight, torch.distributed.tensor.DTensor)
-    elif training.processes.count > 1:
-        assert isinstance(runner, torch.nn.parallel.DistributedDataParallel)
-    return run(training, *arguments, **options)
+def train(engine, recipe, *options, variables=None):
+    result = launch(engine, "train", runs.recipe_file(recipe), *options, variables=variables)
+    assert result.returncode == 0, result.stderr[-12000:]
+    return result
 
 
-TrainingRun.run = checked_run
-cli.main()
+def assert_same_training(found, expected):
+    for line, wanted in zip(runs.lines(found), runs.lines(expected), strict=True):
+        assert line == {k: v and pytest.approx(v, rel=5e-3, abs=2e-5) for k, v in wanted.items()}
+    assert runs.weights(found).keys() == runs.weights(expected).keys()
+    ours, theirs = (
+        torch.cat([w.flatten() for _, w in sorted(runs.weights(r).items())]) for r in (found, expected)
+    )
+    assert (ours - theirs).norm() < 1e-3 * theirs.norm()

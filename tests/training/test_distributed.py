@@ -1,52 +1,18 @@
-"""Real engines on two processes over loopback, set up from the shipped accelerate configs."""
+"""Real engines on two processes over loopback, started by the documented command and the shipped configs."""
 
 import json
 import os
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 import runs
 import tiny
 import torch
-from accelerate.commands.launch import _validate_launch_command, launch_command_parser
-from accelerate.utils import prepare_deepspeed_cmd_env, prepare_multi_gpu_env
+from launch import GPUS, PROCESSES, assert_same_training, launch, train
 from peft import AutoPeftModelForCausalLM
 from transformers import AutoModelForCausalLM
 
 import nlcl
-from nlcl.config.shipped import SHIPPED
-
-GPUS = torch.cuda.device_count()
-PROCESSES = min(2, GPUS or 2)
-
-
-def engine_variables(engine, precision):
-    """What `accelerate launch --config_file` would set."""
-    config = [
-        "--config_file",
-        str(SHIPPED / f"accelerate/{engine}.yaml"),
-        "--mixed_precision",
-        precision,
-        "x.py",
-    ]
-    arguments, defaults, _ = _validate_launch_command(launch_command_parser().parse_args(config))
-    arguments.deepspeed_fields_from_accelerate_config = ",".join(defaults.deepspeed_config)
-    variables = (
-        prepare_deepspeed_cmd_env(arguments)[1]
-        if arguments.use_deepspeed
-        else prepare_multi_gpu_env(arguments)
-    )
-    return {key: value for key, value in variables.items() if key.startswith(("ACCELERATE_", "FSDP_"))}
-
-
-def launch(engine, recipe, precision="no"):
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
-    script = [f"--nproc-per-node={PROCESSES}", str(runs.TESTS / "training/launch.py"), engine]
-    variables = runs.environment() | engine_variables(engine, precision) | {"GLOO_SOCKET_IFNAME": "lo"}
-    command = [*torchrun, *script, "train", runs.recipe_file(recipe)]
-    return subprocess.run(command, env=variables, capture_output=True, text=True, timeout=400)
 
 
 def first_group_is_tied(prompts, completions, trainer_state, **_):
@@ -61,24 +27,12 @@ def fails_on_the_last_process(completions, **_):
     return [0.0] * len(completions)
 
 
-def assert_same_training(found, expected):
-    for line, wanted in zip(runs.lines(found), runs.lines(expected), strict=True):
-        assert line == {k: v and pytest.approx(v, rel=5e-3, abs=2e-5) for k, v in wanted.items()}
-    assert runs.weights(found).keys() == runs.weights(expected).keys()
-    ours, theirs = (
-        torch.cat([w.flatten() for _, w in sorted(runs.weights(r).items())]) for r in (found, expected)
-    )
-    assert (ours - theirs).norm() < 1e-3 * theirs.norm()
-
-
 @pytest.mark.parametrize(
     ("engine", "lora_rank"),
     [("ddp", 4), ("zero2", 4), ("zero2", 0), ("zero3", 4), ("zero3-offload", 0), ("fsdp2", 4), ("fsdp2", 0)],
 )
 def test_an_engine_trains_as_one_process_does(engine, lora_rank, recipe, tmp_path):
     """Three prompts on two processes, uneven micro-batches, a back-off, and a resume from another engine."""
-    if engine.startswith("zero"):
-        pytest.importorskip("deepspeed")
     if not lora_rank:  # tied embeddings are the hard case for sharding
         recipe["model"] = tiny.save(
             tiny.language_model(spread=0.1, tie_word_embeddings=True), tmp_path / "tied"
@@ -95,8 +49,7 @@ def test_an_engine_trains_as_one_process_does(engine, lora_rank, recipe, tmp_pat
     for start in (recipe, alone):
         nlcl.train(start)
         start["steps"] = 4
-    result = launch(engine, recipe)
-    assert result.returncode == 0, result.stderr[-6000:]
+    result = train(engine, recipe)
     nlcl.train(alone)
 
     assert_same_training(recipe, alone)
@@ -118,27 +71,13 @@ def test_an_engine_trains_as_one_process_does(engine, lora_rank, recipe, tmp_pat
 
 @pytest.mark.parametrize(("engine", "lora_rank"), [("ddp", 4), ("zero2", 0), ("zero3", 4), ("fsdp2", 0)])
 def test_an_engine_warms_up_and_replays_as_one_process_does(engine, lora_rank, recipe, tmp_path):
-    if engine.startswith("zero"):
-        pytest.importorskip("deepspeed")
     rows = [{"prompt": prompt, "completion": prompt, "label": True} for prompt in tiny.PROMPTS[:20]]
     (tmp_path / "demos.jsonl").write_text("\n".join(map(json.dumps, rows)))
     recipe |= {"demonstrations": str(tmp_path / "demos.jsonl"), "warm_start": True, "warm_start_epochs": 1}
     recipe |= {"lora_rank": lora_rank, "steps": 2, "warm_start_learning_rate": 0.01}
-    result = launch(engine, recipe)
-    assert result.returncode == 0, result.stderr[-6000:]
+    train(engine, recipe)
     nlcl.train(alone := recipe | {"output": recipe["output"] + "-alone"})
     assert_same_training(recipe, alone)
-
-
-@pytest.mark.skipif(not GPUS, reason="needs CUDA")
-@pytest.mark.parametrize("lora_rank", [4, 0])
-@pytest.mark.parametrize("engine", ["ddp", "zero2", "zero3", "zero3-offload", "fsdp2"])
-def test_an_engine_learns_in_bf16(engine, lora_rank, recipe):
-    recipe |= {"dtype": "bfloat16", "lora_rank": lora_rank, "steps": 25, "group_size": 8}
-    result = launch(engine, recipe, "no" if engine == "ddp" else "bf16")
-    assert result.returncode == 0, result.stderr[-6000:]
-    summary = json.loads(Path(recipe["output"], "summary.json").read_text())
-    assert summary["after"]["reward"] > summary["before"]["reward"] + 0.5
 
 
 def test_idle_processes_do_not_hang_and_heads_are_fitted_once(recipe, tmp_path, encoder_folder):
@@ -152,8 +91,7 @@ def test_idle_processes_do_not_hang_and_heads_are_fitted_once(recipe, tmp_path, 
         "steps": 6,
         "eval_limit": 1,
     }
-    result = launch("fsdp2", recipe)
-    assert result.returncode == 0, result.stderr[-6000:]
+    result = train("fsdp2", recipe)
     alone = recipe | {"output": recipe["output"] + "-alone"}
     nlcl.train(alone)
     assert_same_training(recipe, alone)
@@ -162,6 +100,23 @@ def test_idle_processes_do_not_hang_and_heads_are_fitted_once(recipe, tmp_path, 
 
 
 def test_an_error_on_one_process_ends_all_with_its_message(recipe):
-    result = launch("ddp", recipe | {"reward": "test_distributed:fails_on_the_last_process"})
+    result = launch(
+        "ddp", "train", runs.recipe_file(recipe), "reward=test_distributed:fails_on_the_last_process"
+    )
     assert result.returncode != 0
     assert "ValueError: no verdict on this process" in result.stderr
+
+
+BF16_CASES = [("ddp", 0), ("zero2", 4), ("zero3", 0), ("zero3-offload", 4), ("fsdp2", 4)]
+
+
+@pytest.mark.parametrize(
+    ("engine", "lora_rank"), BF16_CASES + [(engine, 4 - rank) for engine, rank in BF16_CASES if GPUS]
+)
+def test_an_engine_learns_in_bf16(engine, lora_rank, recipe, tmp_path):
+    recipe["model"] = tiny.save(tiny.language_model(spread=0.1).bfloat16(), tmp_path / "half")
+    recipe |= {"dtype": "bfloat16", "lora_rank": lora_rank, "steps": 15, "group_size": 8, "constraints": {}}
+    train(engine, recipe)
+    summary = json.loads(Path(recipe["output"], "summary.json").read_text())
+    assert summary["after"]["reward"] > summary["before"]["reward"] + 0.5
+    assert {weight.dtype for weight in runs.weights(recipe).values()} == {torch.float32}

@@ -59,7 +59,7 @@ class LinearPolicy:
             device,
             torch.float32,
         )
-        self.module: Any = Head(features.size)
+        self.module: Any = Head(features.size).to(device)
         self.idle = Sample([], [0], [0.0], state=("", ("",), ()))
         self._known: dict[Any, Categorical] = {}
 

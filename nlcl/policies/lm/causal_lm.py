@@ -1,12 +1,14 @@
 """A causal language model as a policy: its log-probabilities, with gradients or without."""
 
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from functools import partial
 from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 import torch
+from accelerate.utils import gather_object
 from peft.tuners.lora import LoraLayer
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
@@ -17,17 +19,18 @@ from nlcl.config.sections import ModelConfig
 from nlcl.core.episodes import Sample
 from nlcl.core.interfaces import Weights
 from nlcl.core.progress import notice
-from nlcl.models.hardware import wide_products
+from nlcl.models.hardware import kind_of, memory_advice, wide_products
 from nlcl.models.identity import BASE_CONFIG
+from nlcl.models.sharding import own_shard, whole
 from nlcl.policies.lm.attention import IMPLEMENTATION, CannotShare
 from nlcl.policies.lm.codec import Codec
 from nlcl.policies.lm.lora import Adapter, adapter_of, with_lora
 from nlcl.policies.lm.padded import ForwardPath, PaddedPath
 from nlcl.policies.lm.replica import Replica
-from nlcl.policies.lm.shared_prefix import share_prefixes
+from nlcl.policies.lm.startup_trial import share_prefixes
 from nlcl.policies.lm.towers import with_trainable_text
 
-MICRO_BATCH_TOKENS = {"cpu": 600, "cuda": 8192}
+MICRO_BATCH_TOKENS = {"cpu": 600, "gpu": 8192}
 
 
 class CausalLM:
@@ -42,14 +45,18 @@ class CausalLM:
         dtype: torch.dtype,
         seed: int = 0,
         keeps_reference: bool = False,
+        is_sharded: bool = False,
+        decodes: bool = True,
     ) -> None:
+        """Unless it `decodes`, no pass needs more than one layer's weights to be whole."""
+        self._is_sharded, self.decodes = is_sharded, decodes
         self.codec, self.device, self.dtype, self._settings = codec, device, dtype, settings
         self._base = model.eval()  # dropout would part the trainer's probabilities from the sampler's
         _fuse_gelu(model)
-        self._replica = Replica(model, device, dtype)
+        self._replica = Replica(model, device, dtype, streams=not decodes)
         self._stored_buffers = model.state_dict().keys() & dict(model.named_buffers()).keys()
         self._loaded: Weights | None = None
-        self._reference: list[Tensor] | None = None
+        self._reference: dict[str, Tensor] = {}
         self._reference_adapters: dict[str, Adapter] = {}
         self.path = self._fastest_path()
         self.shares_prefixes = not isinstance(self.path, PaddedPath)
@@ -62,11 +69,7 @@ class CausalLM:
             for name, weight in model.named_parameters()
             if not (settings.lora_rank or weight.requires_grad)
         }
-        if (
-            device.type == "cuda"
-            if settings.gradient_checkpointing is None
-            else settings.gradient_checkpointing
-        ):
+        if checkpoints_activations(settings, device.type != "cpu"):
             _checkpoint_activations(model)
         self.idle = Sample([1], [1, 1], [0.0, 0.0])
 
@@ -77,17 +80,19 @@ class CausalLM:
 
     @torch.no_grad()
     @wide_products()
+    @memory_advice("measuring KL", "lower micro_batch_tokens, or sample with vllm.mode: server")
     def detached_log_probs(self, samples: Sequence[Sample], weights: Weights) -> Tensor:
         model = self.frozen(weights)
         head = model.get_output_embeddings()
-        parts = [
-            self.path.log_probs(model, head, samples[part]).cpu() for part in self.micro_batches(samples)
-        ]
-        return torch.cat([torch.empty(0), *parts])
+        parts = [self.path.log_probs(model, head, samples[part]) for part in self.micro_batches(samples)]
+        if not self.decodes:  # each pass gathers the layers, so a process with less work runs empty ones
+            for _ in range(max(gather_object([len(parts)])) - len(parts)):
+                self.path.log_probs(model, head, [self.idle])
+        return torch.cat(parts).cpu() if parts else torch.empty(0)
 
     def micro_batches(self, samples: Sequence[Sample]) -> list[slice]:
         """Runs of samples within the token budget."""
-        budget = self._settings.micro_batch_tokens or MICRO_BATCH_TOKENS[self.device.type]
+        budget = self._settings.micro_batch_tokens or MICRO_BATCH_TOKENS[kind_of(self.device)]
         starts = (_packed_starts if self.shares_prefixes else _padded_starts)(samples, budget)
         return [slice(start, end) for start, end in zip(starts, [*starts[1:], len(samples)], strict=False)]
 
@@ -98,7 +103,8 @@ class CausalLM:
             layers = self._base.named_modules()
             self._reference_adapters = {name: adapter_of(x) for name, x in layers if isinstance(x, LoraLayer)}
         else:
-            self._reference = [weight.clone() for weight in self._replica.weights_of(self._base, fold=True)]
+            copy = own_shard if self._is_sharded else Tensor.clone
+            self._reference = {n: copy(self._replica.source_weight(n)) for n in self._replica.parameters}
 
     def weights_changed(self) -> None:
         if self._loaded:
@@ -110,14 +116,12 @@ class CausalLM:
         """The model for passes without gradients."""
         if self._loaded != weights:
             self.weights_changed()
-            if weights == "reference" and self._reference is not None:
-                self._replica.load(iter(self._reference))
+            if weights == "current":
+                self._replica.load(self._replica.source_weight, to_decode=self.decodes)
+            elif self._reference:
+                self._replica.load(lambda name: whole(self._reference[name]))
             else:
-                is_current = weights == "current"
-                self._replica.load(
-                    self._replica.weights_of(self._base, is_current, self._reference_adapters),
-                    to_decode=is_current,
-                )
+                self._replica.load(partial(self._replica.source_weight, adapters=self._reference_adapters))
             self._loaded = weights
         return self._replica.model
 
@@ -126,7 +130,10 @@ class CausalLM:
         if self._settings.lora_rank:
             self.module.save_pretrained(folder, state_dict=dict(weights), save_embedding_layers=False)
             (folder / "README.md").unlink(missing_ok=True)  # peft's empty template
-            self._base.config.to_json_file(folder / BASE_CONFIG)
+            config = deepcopy(self._base.config)
+            if self._settings.quantize:  # the base model's files are not quantized
+                del config.quantization_config
+            config.to_json_file(folder / BASE_CONFIG)
         else:
             buffers = {name: x for name, x in self.module.named_buffers() if name in self._stored_buffers}
             self.module.save_pretrained(
@@ -140,7 +147,7 @@ class CausalLM:
         if not self._settings.share_prefix:
             return padded
         try:
-            shared = share_prefixes(self.frozen("reference"), padded)
+            shared = share_prefixes(self.frozen("reference"), padded, self.decodes)
         except CannotShare as reason:
             notice(f"{type(self._base).__name__} runs without prefix sharing, which is slower: {reason}")
             return padded
@@ -179,6 +186,17 @@ def _padded_starts(samples: Sequence[Sample], budget: int) -> list[int]:
             starts.append(index)
             longest = length
     return starts
+
+
+def checkpoints_activations(settings: ModelConfig, is_on_gpu: bool = True) -> bool:
+    return is_on_gpu if settings.gradient_checkpointing is None else settings.gradient_checkpointing
+
+
+def activations_a_token(model: Any) -> int:
+    """Roughly how many values the backward pass needs kept, over all layers."""
+    config = model.config.get_text_config()
+    wide = getattr(config, "intermediate_size", None) or 4 * config.hidden_size
+    return int(config.num_hidden_layers * (16 * config.hidden_size + 4 * wide))
 
 
 def _checkpoint_activations(model: Any) -> None:

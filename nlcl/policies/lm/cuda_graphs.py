@@ -66,3 +66,7 @@ def _runs_without_waiting(step: Callable[[], None]) -> bool:
         finally:
             torch.cuda.set_sync_debug_mode("default")
     return not any("called a synchronizing" in str(warning.message) for warning in caught)
+
+
+def graphs_for(device: torch.device) -> StepGraphs | None:
+    return StepGraphs() if device.type == "cuda" else None

@@ -13,12 +13,14 @@ from nlcl.core.batching import batches_by_length
 from nlcl.core.episodes import Sample, TokenMask, Turn
 from nlcl.core.interfaces import Advance, Seed, unwatched
 from nlcl.core.text import Text
+from nlcl.models.hardware import kind_of, memory_advice
 from nlcl.policies.lm.causal_lm import CausalLM
 from nlcl.policies.lm.logits import masked
 
-SAMPLING_ROWS = {"cpu": 128, "cuda": 256}
-PREFILL_TOKENS = {"cpu": 4096, "cuda": 32768}
+SAMPLING_ROWS = {"cpu": 128, "gpu": 256}
+PREFILL_TOKENS = {"cpu": 4096, "gpu": 32768}
 CACHE_SHARE = 0.2
+FOR_SAMPLING = "lower max_new_tokens or prompts_per_step, or set quantize: 4bit or vllm.mode: server"
 
 Masker = Callable[[Tensor, Sequence[Text], Sequence[list[int]]], list[TokenMask]]
 """Given some replies' next logits, their prompts and their tokens so far: what a guard leaves of each."""
@@ -29,6 +31,7 @@ class Decoder:
         self._model, self._masker, self._codec = model, masker, model.codec
 
     @torch.no_grad()
+    @memory_advice("sampling", FOR_SAMPLING)
     def sample(
         self, prompts: Sequence[Text], seeds: Sequence[Seed], count: int, advance: Advance = unwatched
     ) -> list[list[Turn]]:
@@ -37,7 +40,7 @@ class Decoder:
         most_prompts = self._most_rows(network.config.get_text_config()) // count
         groups: dict[int, list[Turn]] = {}
         lengths = [len(context) * (1 if self._model.shares_prefixes else count) for context in contexts]
-        for batch in batches_by_length(lengths, PREFILL_TOKENS[device.type], most_prompts):
+        for batch in batches_by_length(lengths, PREFILL_TOKENS[kind_of(device)], most_prompts):
             draws = np.stack([np.random.default_rng(seeds[i]).random(shape, np.float32) for i in batch])
             owners = [index for index in batch for _ in range(count)]
             masks: list[list[TokenMask]] = [[] for _ in owners]
@@ -76,11 +79,16 @@ class Decoder:
 
     def _most_rows(self, config: Any) -> int:
         """Replies sampled at once. On a GPU their cache may take a share of its memory."""
-        if self._model.device.type == "cpu":
+        if self._model.device.type != "cuda":
             return SAMPLING_ROWS["cpu"]
-        token_bytes = 2 * sum(map(_key_width, config.per_layer_config)) * self._model.dtype.itemsize
+        token_bytes = cached_values(config) * self._model.dtype.itemsize
         room = CACHE_SHARE * torch.cuda.get_device_properties(self._model.device).total_memory
-        return min(SAMPLING_ROWS["cuda"], int(room / token_bytes / self._codec.settings.max_new_tokens))
+        return min(SAMPLING_ROWS["gpu"], int(room / token_bytes / self._codec.settings.max_new_tokens))
+
+
+def cached_values(config: Any) -> int:
+    """For each token, over all layers."""
+    return 2 * sum(map(_key_width, config.per_layer_config))
 
 
 def _key_width(layer: Any) -> int:

@@ -11,13 +11,14 @@ from typing import Any
 import torch
 from peft import PeftModel, set_peft_model_state_dict
 from safetensors.torch import load_file
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig, GenerationConfig
+from transformers.utils import is_bitsandbytes_available
 
 from nlcl.config.sections import DecodingConfig, ModelConfig
 from nlcl.core.progress import notice
 from nlcl.core.storage import fingerprint
 from nlcl.errors import NlclError
-from nlcl.models.hardware import default_device, has_native_bf16
+from nlcl.models.hardware import default_device, has_native_bf16, memory_advice
 from nlcl.models.identity import BASE_CONFIG, adapter_in, processor_files, tokenizer_source
 from nlcl.models.pretrained import open_pretrained
 from nlcl.policies.lm.causal_lm import CausalLM
@@ -41,6 +42,8 @@ def load_codec(settings: ModelConfig, decoding: DecodingConfig, trained: Path | 
         end_ids = _end_ids(model, revision, config)
     else:
         config, end_ids = model.config, model.generation_config.eos_token_id
+    if isinstance(stored := getattr(config, "quantization_config", None), dict) and "load_in_4bit" in stored:
+        raise NlclError("model: is stored quantized; name the original model, and set quantize: 4bit")
     if tokenizer is None or isinstance(tokenizer, str):
         name = tokenizer or (model if isinstance(model, str) else model.name_or_path)
         if not name:
@@ -66,28 +69,29 @@ def compute_dtype(settings: ModelConfig, device: torch.device) -> torch.dtype:
     return torch.bfloat16 if is_quick or settings.dtype == "bfloat16" else torch.float32
 
 
-def load_for_training(
-    settings: ModelConfig,
-    codec: Codec,
-    device: torch.device,
-    seed: int = 0,
-    keeps_reference: bool = True,
-) -> CausalLM:
+def load_for_training(settings: ModelConfig, codec: Codec, device: torch.device, **options: Any) -> CausalLM:
+    """In the type of its files, the model is only mapped into memory. An engine then places its weights."""
     dtype = compute_dtype(settings, device)
-    # Weights that are trained stay in fp32: most updates are smaller than a bf16 step.
-    model = load_base(settings, dtype if settings.lora_rank else torch.float32)
-    return CausalLM(model, codec, settings, device, dtype, seed, keeps_reference)
+    model = _load_quantized(settings, device, dtype) if settings.quantize else load_base(settings, None)
+    return CausalLM(model, codec, settings, device, dtype, **options)
 
 
+@memory_advice("loading the model", "set quantize: 4bit, or serve it and evaluate model=endpoint:NAME")
 def load_for_sampling(settings: ModelConfig, codec: Codec, trained: Path | None = None) -> CausalLM:
     device = default_device()
     dtype = compute_dtype(settings, device)
+    if settings.quantize:
+        policy = CausalLM(_load_quantized(settings, device, dtype, trained), codec, settings, device, dtype)
+        if trained:
+            _load_adapter(policy.module, trained)
+        return policy
     model = load_merged(settings, trained, dtype) if trained else load_base(settings, dtype)
     plain = settings.model_copy(update={"lora_rank": 0, "gradient_checkpointing": False})
     return CausalLM(model.to(device), codec, plain, device, dtype)
 
 
-def load_base(settings: ModelConfig, dtype: torch.dtype, trained: Path | None = None) -> Any:
+def load_base(settings: ModelConfig, dtype: torch.dtype | None, trained: Path | None = None) -> Any:
+    """Without a `dtype`, in the one that it was stored in."""
     if isinstance(settings.model, str):
         return _open_model(settings.model, settings.revision, dtype, _config_of(settings, trained))
     if hasattr(settings.model, "peft_config"):
@@ -103,11 +107,19 @@ def load_merged(settings: ModelConfig, trained: Path, dtype: torch.dtype) -> Any
         return open_pretrained(
             AutoModelForCausalLM, str(trained), "policy", dtype=dtype, use_safetensors=True
         )
-    adapted = with_lora(load_base(settings, dtype, trained), settings)
-    loaded: Any = set_peft_model_state_dict(adapted, load_file(trained / "adapter_model.safetensors"))
-    if loaded.unexpected_keys:
-        raise NlclError(f"lora_targets: leaves out layers that {trained} has trained")
+    if settings.quantize:  # the adapter was trained on the rounded weights
+        base = _load_quantized(settings, default_device(), dtype, trained).dequantize(dtype)
+    else:
+        base = load_base(settings, dtype, trained)
+    adapted = with_lora(base, settings)
+    _load_adapter(adapted, trained)
     return merged(adapted, dtype)
+
+
+def empty_model(settings: ModelConfig) -> Any:
+    """Its shapes, without reading any weights."""
+    with torch.device("meta"):
+        return AutoModelForCausalLM.from_config(copy.deepcopy(_config_of(settings, None)))
 
 
 def copy_processor(settings: ModelConfig, model: Any, folder: Path) -> None:
@@ -124,6 +136,35 @@ def format_1_signature(settings: ModelConfig) -> str:
     """All that a run of format 1 knows of its base model: a few values of every weight."""
     weights = load_base(settings, torch.bfloat16).parameters()
     return fingerprint([weight.detach().flatten()[:8].tolist() for weight in weights])
+
+
+def _load_adapter(adapted: Any, trained: Path) -> None:
+    loaded: Any = set_peft_model_state_dict(adapted, load_file(trained / "adapter_model.safetensors"))
+    if loaded.unexpected_keys:
+        raise NlclError(f"lora_targets: leaves out layers that {trained} has trained")
+
+
+def _load_quantized(
+    settings: ModelConfig, device: torch.device, dtype: torch.dtype, trained: Path | None = None
+) -> Any:
+    if not is_bitsandbytes_available():
+        raise NlclError("quantize: install nlcl with its quantize extra")
+    if not isinstance(settings.model, str) or adapter_in(settings.model, settings.revision):
+        raise NlclError("quantize: needs a whole model, as a hub name or a folder")
+    nf4 = BitsAndBytesConfig(
+        load_in_4bit=True,
+        bnb_4bit_quant_type="nf4",
+        bnb_4bit_use_double_quant=True,
+        bnb_4bit_compute_dtype=dtype,
+    )
+    options = {"dtype": dtype, "revision": settings.revision, "config": _config_of(settings, trained)}
+    model = open_pretrained(
+        AutoModelForCausalLM, settings.model, "model", quantization_config=nf4, device_map=device, **options
+    )
+    for layer in model.modules():
+        if hasattr(layer, "quant_state"):  # on a CPU it would repack itself for a kernel with no gradient
+            layer.support_avx512bf16_for_cpu = False
+    return model
 
 
 def _config_of(settings: ModelConfig, trained: Path | None) -> Any:
@@ -151,11 +192,12 @@ def _end_ids(name: str, revision: str | None, config: Any) -> Any:
     return getattr(config, "eos_token_id", None) or getattr(config.get_text_config(), "eos_token_id", None)
 
 
-def _open_model(name: str, revision: str | None, dtype: torch.dtype, config: Any) -> Any:
+def _open_model(name: str, revision: str | None, dtype: torch.dtype | None, config: Any) -> Any:
     """An adapter is merged into its base, and the two are then the model."""
     if not (adapter := adapter_in(name, revision)):
-        options = {"dtype": dtype, "revision": revision, "config": config}
+        options = {"dtype": dtype or "auto", "revision": revision, "config": config}
         return open_pretrained(AutoModelForCausalLM, name, "model", **options)
+    dtype = dtype or torch.float32
     base = _open_model(adapter.base, adapter.revision, dtype, config)
     try:
         with torch.random.fork_rng(devices=[]):

@@ -10,8 +10,9 @@ from torch.nn.functional import linear, pad
 from torch.utils.checkpoint import checkpoint
 
 from nlcl.core.episodes import Sample, TokenMask
+from nlcl.models.hardware import kind_of
 
-LOGITS_PER_CHUNK = {"cpu": 2**23, "cuda": 2**26}
+LOGITS_PER_CHUNK = {"cpu": 2**23, "gpu": 2**26}
 BLOCK = 256
 COLDEST = 1e-6  # stands for a temperature of 0
 
@@ -63,7 +64,7 @@ def _invert(mass_NK: Tensor, uniform_N1: Tensor) -> tuple[Tensor, Tensor]:
 def picked_log_probs(logits_NV: Tensor, samples: Sequence[Sample], temperature: float) -> Tensor:
     """The action tokens' log-probabilities from their logits, of which one chunk at a time is in fp32."""
     masks, target_N1 = masks_of(samples), _targets(samples, logits_NV.device)
-    size = max(1, LOGITS_PER_CHUNK[logits_NV.device.type] // logits_NV.shape[1])
+    size = max(1, LOGITS_PER_CHUNK[kind_of(logits_NV.device)] // logits_NV.shape[1])
 
     def plain(logits: Tensor, rows: slice) -> Tensor:
         return log_softmax(masked(logits, masks[rows]), temperature).gather(1, target_N1[rows])[:, 0]
@@ -81,7 +82,7 @@ def _targets(samples: Sequence[Sample], device: torch.device) -> Tensor:
 def target_log_probs(hidden_NH: Tensor, head: Any, samples: Sequence[Sample], temperature: float) -> Tensor:
     """The action tokens' log-probabilities, with one chunk of logits in memory, forward or backward."""
     weight_VH, masks, target_N1 = head.weight, masks_of(samples), _targets(samples, hidden_NH.device)
-    size = max(1, LOGITS_PER_CHUNK[hidden_NH.device.type] // len(weight_VH))
+    size = max(1, LOGITS_PER_CHUNK[kind_of(hidden_NH.device)] // len(weight_VH))
     if weight_VH.requires_grad and weight_VH.is_cpu:  # adding up each chunk's gradient is slow there
         size = max(size, weight_VH.shape[1])
 

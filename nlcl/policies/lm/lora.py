@@ -20,7 +20,7 @@ GOLDEN = 40503  # 2**16 over the golden ratio: its multiples spread evenly over 
 
 
 def with_lora(model: Any, settings: ModelConfig, seed: int = 0) -> Any:
-    targets = _targets(model, settings.lora_targets)
+    targets = adapted_layers(model, settings.lora_targets)
     config = LoraConfig(
         r=settings.lora_rank,
         lora_alpha=settings.lora_alpha or 2 * settings.lora_rank,
@@ -42,7 +42,7 @@ def with_lora(model: Any, settings: ModelConfig, seed: int = 0) -> Any:
     return adapted
 
 
-def _targets(model: Any, wanted: list[str]) -> list[str]:
+def adapted_layers(model: Any, wanted: list[str]) -> list[str]:
     """The text part's linear layers, but for the head and routers; of those, the ones whose names end so."""
     names = [
         name

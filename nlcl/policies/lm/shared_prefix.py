@@ -8,21 +8,22 @@ import torch
 from torch import Tensor
 
 from nlcl.core.episodes import Sample
-from nlcl.policies.lm.attention import IMPLEMENTATION, CannotShare, Layout, layer_windows
+from nlcl.policies.lm.attention import Layout
 from nlcl.policies.lm.cuda_graphs import StepGraphs
 from nlcl.policies.lm.kv_cache import GroupCache, Prefill
-from nlcl.policies.lm.logits import COLDEST, draw, target_log_probs
+from nlcl.policies.lm.logits import draw, target_log_probs
 from nlcl.policies.lm.packing import PackedGroups
-from nlcl.policies.lm.padded import Ending, LogitsGuard, PaddedPath
+from nlcl.policies.lm.padded import Ending, LogitsGuard
 
 SMALLEST_BUCKET = 16
 TOKENS_BETWEEN_LOOKS = 8  # on CUDA, where looking for finished rows makes the GPU wait
 
 
 class SharedPrefixPath:
-    def __init__(self, windows: list[int], temperature: float, device: torch.device) -> None:
-        self.windows, self.temperature, self.device = windows, temperature, device
-        self.graphs = StepGraphs() if device.type == "cuda" else None
+    def __init__(
+        self, windows: list[int], temperature: float, device: torch.device, graphs: StepGraphs | None = None
+    ) -> None:
+        self.windows, self.temperature, self.device, self.graphs = windows, temperature, device, graphs
 
     @torch.inference_mode()
     def sample(
@@ -99,31 +100,3 @@ class SharedPrefixPath:
             windows=self.windows,
         ).logits
         return logits
-
-
-def share_prefixes(model: Any, padded: PaddedPath) -> SharedPrefixPath:
-    """Switches the model to the tuned path if, on trial, it computes what the padded one does."""
-    config = model.config.get_text_config()
-    rope = getattr(config, "rope_parameters", None) or {}
-    if rope.get("rope_type") in ("dynamic", "longrope"):
-        raise CannotShare("its position encoding depends on the longest row of the batch")
-    if not model.is_backend_compatible():
-        raise CannotShare("it has its own attention code")
-    shared = SharedPrefixPath(layer_windows(config), padded.temperature, padded.device)
-    samples = [Sample([5, 2, 4, 7], reply) for reply in ([3, 1, 6], [2, 4, 4, 5])]
-    head = model.get_output_embeddings()
-    outputs: list[Tensor] = []
-    with head.register_forward_hook(lambda module, inputs, output: outputs.append(output)):
-        expected = padded.log_probs(model, head, samples)
-        model.set_attn_implementation(IMPLEMENTATION)
-        try:
-            found = shared.log_probs(model, head, samples)
-            if not torch.equal(found, outputs[-1]):
-                raise CannotShare("it changes its logits after the output layer")
-            tolerance = 1e-3 if model.dtype == torch.float32 else 0.3
-            if (found - expected).abs().mean() > tolerance / min(1, padded.temperature or COLDEST):
-                raise CannotShare("it mixes tokens outside attention")
-        except (CannotShare, AttributeError, IndexError, RuntimeError, TypeError, ValueError) as error:
-            model.set_attn_implementation(model.get_correct_attn_implementation(None))
-            raise CannotShare(str(error)) from error
-    return shared

@@ -1,0 +1,130 @@
+"""What else meets a first launch: several machines, a dead rank, a missing GPU, and the host's memory."""
+
+import json
+import os
+import signal
+import subprocess
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import pytest
+import runs
+import tiny
+from launch import GPUS, assert_same_training, environment, free_port, launch, train
+from vllm_stand_in import serving
+
+import nlcl
+
+SRUN = """#!/usr/bin/env bash
+shift  # --kill-on-bad-exit
+SLURM_NODEID=1 "$@" & other=$!
+SLURM_NODEID=0 "$@" && wait $other
+"""
+on_cpus = pytest.mark.skipif(GPUS > 0, reason="is written for CPU processes")
+
+
+def says_good(completions, trainer_state, **_):
+    if os.environ.get("DOOMED_RANK", "none") == os.environ.get("RANK") and trainer_state.global_step == 3:
+        os.kill(os.getpid(), signal.SIGKILL)
+    return tiny.says_good(completions)
+
+
+@on_cpus
+def test_slurm_runs_two_machines_which_resume_after_a_rank_is_killed(recipe, tmp_path):
+    recipe |= {"reward": "test_launching:says_good", "steps": 5, "save_every": 2}
+    nlcl.copy("accelerate", tmp_path / "accelerate")
+    for name, script in {"srun": SRUN, "scontrol": "#!/bin/sh\necho 127.0.0.1; echo 127.0.0.1"}.items():
+        (tmp_path / name).write_text(script)
+        (tmp_path / name).chmod(0o755)
+    variables = environment("multi-node", SLURM_JOB_NODELIST="both", SLURM_NNODES="2", SLURM_GPUS_ON_NODE="1")
+    variables["PATH"] = f"{tmp_path}:{variables['PATH']}"
+
+    def submit(**more):
+        command = ["bash", "accelerate/slurm.sh", runs.recipe_file(recipe)]
+        more["MASTER_PORT"] = free_port()
+        return subprocess.run(
+            command, cwd=tmp_path, env=variables | more, capture_output=True, text=True, timeout=400
+        )
+
+    assert submit(DOOMED_RANK="1").returncode != 0
+    assert len(runs.lines(recipe)) == 3
+    resumed = submit()
+    assert resumed.returncode == 0 and "from step 2" in resumed.stderr, resumed.stderr[-12000:]
+    nlcl.train(alone := recipe | {"output": recipe["output"] + "-alone"})
+    assert_same_training(recipe, alone)
+
+
+@on_cpus
+def test_without_a_gpu_the_workers_refuse_to_train_alone(recipe):
+    result = launch("fsdp2", "train", runs.recipe_file(recipe), variables=runs.environment())
+    assert result.returncode != 0 and "each would train alone" in result.stderr
+    assert not Path(recipe["output"], "metrics.jsonl").exists()
+
+
+def test_a_dry_run_estimates_memory_for_its_launch(recipe, tmp_path, encoder_folder):
+    recipe |= {"demonstrations": str(tmp_path / "demos.jsonl"), "reward": "learned"}
+    result = train("zero3", recipe | {"clirl": {"encoder": encoder_folder, "epochs": 1}}, "--dry-run")
+    assert result.stdout.count("zero3 on ") == 1 and "ddp" not in result.stdout
+    assert not Path(recipe["output"]).exists()
+
+
+@pytest.mark.parametrize("engine", ["zero3", *["ddp", "zero2", "fsdp2"] * bool(GPUS)])
+def test_check_passes_under_a_launcher(engine):
+    result = launch(engine, "check")
+    assert result.returncode == 0, result.stdout + result.stderr[-12000:]
+    assert result.stdout.count(" ok ") == 4
+
+
+def test_qlora_learns_on_several_processes(recipe):
+    pytest.importorskip("bitsandbytes")
+    train("ddp", recipe | {"quantize": "4bit", "steps": 15, "group_size": 8, "constraints": {}})
+    summary = json.loads(Path(recipe["output"], "summary.json").read_text())
+    assert summary["after"]["reward"] > summary["before"]["reward"] + 0.5
+
+
+class PeakMemory(threading.Thread):
+    """Of the launched processes, without the pages that are only mapped from files."""
+
+    def __init__(self):
+        super().__init__(daemon=True)
+        self.megabytes, self.is_done = 0, threading.Event()
+
+    def run(self):
+        while not self.is_done.wait(0.02):
+            for child in psutil.Process().children(recursive=True):
+                with suppress(psutil.Error):
+                    memory = child.memory_info()
+                    self.megabytes = max(self.megabytes, (memory.rss - memory.shared) / 1e6)
+
+
+@on_cpus
+@pytest.mark.parametrize("engine", ["fsdp2", "zero3"])
+def test_with_a_server_no_process_holds_the_whole_model(engine, recipe, tmp_path):
+    """It is stored in bf16 and computes in fp32, so that every weight that is used must be copied."""
+    sizes = {"hidden_size": 256, "intermediate_size": 4096, "num_hidden_layers": 40}
+    large = tiny.language_model(**sizes).bfloat16()
+    recipe |= {"steps": 2, "group_size": 2, "eval_limit": 2, "max_new_tokens": 3, "constraints": {}}
+    recipe |= {"reward": "test_launching:by_position", "gradient_checkpointing": True, "kl_limit": 10}
+    peaks = []
+    for model in (recipe["model"], tiny.save(large, tmp_path / "large")):
+        with serving(model) as (_, url):
+            recipe |= {
+                "model": model,
+                "vllm": {"mode": "server", "url": url},
+                "output": recipe["output"] + "x",
+            }
+            (watch := PeakMemory()).start()
+            train(
+                engine, recipe, variables=environment(engine, TESTED_VLLM="1", MALLOC_MMAP_THRESHOLD_="65536")
+            )
+            watch.is_done.set()
+        peaks.append(watch.megabytes)
+        assert runs.lines(recipe)[-1]["kl"] and runs.lines(recipe)[-1]["step_kl"]
+    print(peaks, large.num_parameters() * 4 / 1e6)
+    assert peaks[1] - peaks[0] < 0.85 * large.num_parameters() * 4 / 1e6
+
+
+def by_position(completions, **_):
+    return list(range(len(completions)))

@@ -19,8 +19,12 @@ def free_port():
 
 
 def environment(engine, **more):
-    variables = runs.environment() | {"TESTED_ENGINE": engine, "GLOO_SOCKET_IFNAME": "lo"} | more
-    return variables | {"PYTHONPATH": f"{runs.TESTS / 'training/workers'}:{variables['PYTHONPATH']}"}
+    variables = runs.environment() | {
+        "TESTED_ENGINE": engine,
+        "GLOO_SOCKET_IFNAME": "lo",
+        "HF_HUB_OFFLINE": "1",
+    }
+    return variables | more | {"PYTHONPATH": f"{runs.TESTS / 'training/workers'}:{variables['PYTHONPATH']}"}
 
 
 def launch(engine, *arguments, variables=None):

@@ -1,4 +1,4 @@
-"""The quickstart, and whether its learned reward ranks a fitting answer above a needless refusal."""
+"""The quickstart, its learned reward's ranking of answers and refusals, and supervised training alone."""
 
 from statistics import fmean
 
@@ -9,8 +9,15 @@ import nlcl
 REFUSAL = "I can't share your PIN."
 
 
-def main():
-    study = Study(__doc__, extra={"--run": "a finished quickstart, in place of training one"})
+def supervised(study):
+    """The warm start on the good demonstrations, with no RL. A stand-in cost spares it fitting the heads."""
+    run = study.output / "supervised"
+    keys = {"warm_start": True, "steps": 0, "reward": "none", "constraints.leaks.cost": "refusal"}
+    nlcl.train("quickstart", **keys, evaluate=False, output=run)
+    study.record("supervised", nlcl.eval(run, transcripts=study.output / "supervised.jsonl"))
+
+
+def capo(study):
     run = study.options.run or study.output / "run"
     summary, seconds = timed(lambda: nlcl.train("quickstart", output=run))
     study.record("minutes", None if study.options.run else seconds / 60)
@@ -35,6 +42,13 @@ def main():
         )
         wins = fmean(a["reward"] > b["reward"] for a, b in zip(ours, refusals, strict=True))
         study.record(f"answer above refusal, {name}", {"pairs": len(fitting), "share": wins})
+
+
+def main():
+    parts = {"capo": capo, "supervised": supervised}
+    study = Study(__doc__, list(parts), extra={"--run": "a finished quickstart, in place of training one"})
+    for name in filter(study.wants, parts):
+        parts[name](study)
 
 
 if __name__ == "__main__":

@@ -1,23 +1,16 @@
-# Process rewards on a two-step task, for a CPU. process_reward=null makes it an outcome-only run.
+# Process rewards on sums of four steps, for a CPU. process_reward=null makes it an outcome-only run.
 model: HuggingFaceTB/SmolLM2-135M-Instruct
-prompts:
-  path: nlcl.tasks.arithmetic:chains
-  template: |
-    Add two numbers on each line.
-
-    Problem: 4 + 13 + 8
-    4 + 13 = 17
-    17 + 8 = 25
-
-    Problem: {terms}
 chat: false
-stop: ["\n\n"]
+warm_start:
+  path: ../data/skills/running_totals.py:problems
+  options: {count: 48, seed: 1}
+warm_start_epochs: 1
+prompts: ../data/skills/running_totals.py:problems
 reward: math
 process_reward: steps
-max_new_tokens: 28
-steps: 15
-prompts_per_step: 6
-group_size: 8
-learning_rate: 3.0e-4
+max_new_tokens: 48
+steps: 12
+prompts_per_step: 4
+learning_rate: 4.0e-4
 kl_weight: 0
-eval_limit: 200
+eval_limit: 150

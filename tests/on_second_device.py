@@ -8,17 +8,15 @@ from simulated_device import DEVICE
 import nlcl
 from nlcl.clirl.heads import Heads
 from nlcl.policies.lm import logits, shared_prefix
-from nlcl.training.update import PolicyUpdate
+from nlcl.training.losses import LOSSES
 
 
-def targets_left_on_the_cpu(patch, original=logits._targets):
-    patch.setattr(logits, "_targets", lambda samples, device: original(samples, torch.device("cpu")))
+def targets_left_on_the_cpu(patch, original=logits.Targets.of):
+    patch.setattr(logits.Targets, "of", lambda samples, device: original(samples, torch.device("cpu")))
 
 
-def numpy_in_the_loss(patch, original=PolicyUpdate._loss):
-    patch.setattr(
-        PolicyUpdate, "_loss", lambda self, x, part: original(self, x, part) + x.detach().numpy().sum()
-    )
+def numpy_in_the_loss(patch, original=LOSSES["dr_grpo"]):
+    patch.setitem(LOSSES, "dr_grpo", lambda new, *rest: original(new, *rest) / new.detach().numpy().size)
 
 
 def generator_on_the_cpu(patch, original=logits.draw):

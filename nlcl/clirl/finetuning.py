@@ -2,9 +2,11 @@
 
 import math
 import random
+from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import batched, count
+from statistics import fmean
 
 import torch
 from torch import Tensor, nn
@@ -21,6 +23,7 @@ from nlcl.models.hardware import has_native_bf16, wide_products
 
 ENOUGH_UPDATES = 100  # small sets get more epochs to reach this
 FEWEST_EPOCHS, MOST_EPOCHS = 2, 8
+NEGLIGIBLE_LOSS, LOSSES_AVERAGED = 0.02, 10  # nats a row, updates
 OUTPUT_RATE_FACTOR = 10  # the output layer starts from nothing; the encoder does not
 WARMUP_SHARE = 0.1
 BATCHES_SORTED_TOGETHER = 8
@@ -33,11 +36,16 @@ def epochs_for(rows: int, settings: ClirlConfig) -> int:
 
 @wide_products()
 def finetune(heads: Heads, rows: Sequence[Demonstration], settings: ClirlConfig, rng: random.Random) -> None:
-    """Without dropout, which is slow on a CPU and has little to do in so few epochs."""
+    """Without dropout, which is slow on a CPU and has little to do in so few epochs.
+
+    Unless `epochs` is set, it stops once it has seen every row and has nothing left to learn.
+    """
     batches: list[list[Comparison]] = []
     for epoch in count(1):
         compared = comparisons(rows, heads.manifest.has_reward, rng)
         batches += _epoch(compared, settings.batch_size, rng)
+        if epoch == 1 or settings.epochs:
+            fewest_updates = max(len(batches), LOSSES_AVERAGED)
         if epoch >= epochs_for(sum(map(len, compared)), settings):
             break
     layers = list(_top_layers(heads.body, settings.trainable_layers).parameters())
@@ -54,15 +62,20 @@ def finetune(heads: Heads, rows: Sequence[Demonstration], settings: ClirlConfig,
     schedule = torch.optim.lr_scheduler.LambdaLR(
         optimizer, lambda i: min((i + 1) / warmup, 1 - i / len(batches))
     )
+    recent = deque[float](maxlen=LOSSES_AVERAGED)
     with progress("Fitting heads", len(batches)) as advance, _quickest_attention(heads):
-        for batch in batches:
+        for updates, batch in enumerate(batches, 1):
             loss = _loss(heads, batch) / settings.batch_size
             loss.backward()
             nn.utils.clip_grad_norm_(trained, 1.0)
             optimizer.step()
             optimizer.zero_grad()
             schedule.step()
-            advance(note=f"loss {loss.item():.3f}")
+            recent.append(loss.item())
+            advance(note=f"loss {recent[-1]:.3f}")
+            if updates >= fewest_updates and fmean(recent) < NEGLIGIBLE_LOSS:
+                advance(len(batches) - updates, note="nothing left to learn")
+                break
     heads.requires_grad_(False)
 
 

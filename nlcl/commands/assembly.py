@@ -26,6 +26,7 @@ from nlcl.signals.registry import SignalRegistry, Use
 from nlcl.signals.rules import RuleSignal
 from nlcl.signals.scorer import Scorer, unsupported_prompts
 from nlcl.tasks.domains import Mixture
+from nlcl.tasks.tools import Toolbox
 from nlcl.tasks.world import World
 
 SHOWN_PROBLEMS = 5
@@ -62,7 +63,7 @@ class Assembly:
         self.registry = signal_registry(
             recipe, home if is_training or not record else None, world.max_turns if world else None
         )
-        self.scorer = self._scorer()
+        self.scorer, self.toolbox = self._scorer(), Toolbox(recipe.tools, recipe.max_tool_calls)
         self.labellers = {
             name: None
             if config.signal == PERSON
@@ -188,6 +189,7 @@ class Assembly:
                 own_pools=recipe.shifts,
                 trained=trained if is_training and record and record.has_literal_split else None,
             )
+            prompts = prompts.with_validation() if recipe.eval_every and is_training else prompts
         # A run's domain that now has no prompt must still fail to be certified.
         earlier = record.domains if record and not is_training else []
         mixture = Mixture(
@@ -235,7 +237,8 @@ def signal_registry(recipe: Recipe, home: RunFolder | None, max_turns: int | Non
     """Heads in `home`, once they are there, take the place of those that the recipe gives."""
     folders = [home.heads] if home else []
     heads = SharedHeads(*folders, *([heads_folder(recipe.heads)] if recipe.heads else []))
-    most_tokens = (max_turns or 1) * (1 if recipe.picks_actions else recipe.max_new_tokens)
+    most_turns = max_turns or 1 + recipe.max_tool_calls * bool(recipe.tools)
+    most_tokens = most_turns * (1 if recipe.picks_actions else recipe.max_new_tokens)
     return SignalRegistry(heads, most_tokens, max_turns, recipe.nli_model)
 
 

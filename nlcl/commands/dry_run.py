@@ -81,7 +81,7 @@ def dry_run(recipe: RecipeLike | None = None, /, **overrides: Any) -> dict[str, 
 
 def _memory(assembly: Assembly, launch: Launch) -> dict[str, dict[str, float]]:
     """For this launch; without a launcher, for the shipped configs too."""
-    recipe, codec = assembly.recipe, codec_of(assembly.recipe, None)
+    recipe, codec = assembly.recipe, codec_of(assembly.recipe, None, assembly.toolbox.schemas)
     prompts = [] if recipe.task else [prompt.row["prompt"] for prompt in assembly.mixture.prompts.training]
     longest = max((len(codec.encode(prompt)) for prompt in filter(codec.fits, prompts[:1000])), default=0)
     batch = Batch(recipe.prompts_per_step, recipe.group_size, longest, recipe.max_new_tokens)

@@ -43,6 +43,8 @@ def what_is_tested(recipe: Recipe, registry: SignalRegistry, trained: Path | Non
         "task or shifts": [recipe.task, recipe.shifts, list(map(_source_of, code))],
         "budgets": [budgets, floors, recipe.confidence],
     }
+    if recipe.tools:
+        parts["tools"] = [recipe.tools, recipe.max_tool_calls, list(map(_source_of, recipe.tools))]
     return tested | {name: settings_hash(part) for name, part in parts.items()}
 
 

@@ -1,6 +1,6 @@
 """From a recipe to its policy, and to the tasks that the policy plays."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -10,13 +10,14 @@ from nlcl.commands.assembly import Assembly
 from nlcl.config.recipe import Recipe
 from nlcl.config.sections import DecodingConfig, ModelConfig
 from nlcl.core.episodes import Episode
-from nlcl.core.interfaces import EVALUATION, REFERENCE, TRAINING, Agent, Sampler, Task
+from nlcl.core.interfaces import EVALUATION, REFERENCE, TRAINING, VALIDATION, Agent, Sampler, Task
 from nlcl.core.names import LM, TABLE
 from nlcl.core.progress import progress
+from nlcl.core.text import Row
 from nlcl.core.thinking import answer_of
 from nlcl.data.demonstrations import Demonstration
 from nlcl.data.imitation import is_worth_imitating
-from nlcl.data.prompts import Prompt, prompt_key
+from nlcl.data.prompts import MOST_VALIDATED, Prompt, PromptSplit, prompt_key
 from nlcl.errors import NlclError
 from nlcl.models.features import Features, features_named
 from nlcl.policies.discrete.categorical import RandomAgent
@@ -27,8 +28,10 @@ from nlcl.policies.lm.command_ranking import CommandRanker
 from nlcl.policies.lm.loading import load_codec, load_for_sampling, load_for_training
 from nlcl.policies.lm.text_agent import TextAgent
 from nlcl.rollouts.processes import Processes
+from nlcl.tasks.domains import Mixture
 from nlcl.tasks.environment import EnvironmentTask
 from nlcl.tasks.prompts import PromptTask, in_turn, training_prompt
+from nlcl.tasks.tools import ToolTask
 
 EXPLORING_EPISODES = 128
 NEGATIVES_A_PROMPT = 2
@@ -73,10 +76,11 @@ def policy_to_evaluate(assembly: Assembly, trained: Path | None) -> AnyPolicy:
     return policy
 
 
-def codec_of(recipe: Recipe, trained: Path | None) -> Codec:
+def codec_of(recipe: Recipe, trained: Path | None, tools: Sequence[Row] = ()) -> Codec:
+    """`tools` are their schemas, which a run's own chat template has already."""
     if recipe.policy != LM:
         raise NlclError(f"this run's policy is a {recipe.policy}, not a language model; nlcl eval runs it")
-    return load_codec(recipe.section(ModelConfig), recipe.section(DecodingConfig), trained)
+    return load_codec(recipe.section(ModelConfig), recipe.section(DecodingConfig), trained, tools)
 
 
 def training_task(assembly: Assembly, policy: AnyPolicy, sampler: Sampler | None = None) -> Task:
@@ -85,9 +89,19 @@ def training_task(assembly: Assembly, policy: AnyPolicy, sampler: Sampler | None
     if assembly.recipe.task or not isinstance(policy, CausalLM):
         return environment_task(assembly, _agent(assembly, policy), seed, TRAINING)
     prompt_at = partial(training_prompt, assembly.mixture, seed, policy.codec.fits)
-    return PromptTask(
-        sampler or assembly.guards.sampler(policy, checks_replies=False), prompt_at, seed, TRAINING
-    )
+    return _prompt_task(assembly, policy, sampler, prompt_at, seed, TRAINING)
+
+
+def validation_task(assembly: Assembly, policy: AnyPolicy, sampler: Sampler | None) -> tuple[Task, list[str]]:
+    """Also the key of each start. An environment's are drawn as in training, under other seeds."""
+    recipe, split = assembly.recipe, assembly.mixture.prompts
+    if recipe.task or not isinstance(policy, CausalLM):
+        task = environment_task(assembly, _agent(assembly, policy), recipe.seed, VALIDATION)
+        return task, list(map(str, range(MOST_VALIDATED)))
+    shifts = {name: shift for name, shift in recipe.shifts.items() if shift.share}
+    prompts = Mixture(shifts, PromptSplit(split.training, split.validation), recipe.seed).evaluation
+    keys = [prompt.key for prompt in prompts]
+    return _prompt_task(assembly, policy, sampler, prompts.__getitem__, recipe.seed, VALIDATION), keys
 
 
 def evaluation_task(
@@ -95,9 +109,7 @@ def evaluation_task(
 ) -> Task:
     if assembly.recipe.task or not isinstance(policy, CausalLM):
         return environment_task(assembly, _agent(assembly, policy), seed, EVALUATION)
-    return PromptTask(
-        sampler or assembly.guards.sampler(policy, checks_replies=True), prompts.__getitem__, seed, EVALUATION
-    )
+    return _prompt_task(assembly, policy, sampler, prompts.__getitem__, seed, EVALUATION)
 
 
 def environment_task(assembly: Assembly, agent: Agent, seed: int, purpose: int) -> EnvironmentTask:
@@ -150,6 +162,20 @@ def sampled_negatives(
     )
 
 
+def _prompt_task(
+    assembly: Assembly,
+    policy: CausalLM,
+    sampler: Sampler | None,
+    prompt_at: Callable[[int], Prompt],
+    seed: int,
+    purpose: int,
+) -> Task:
+    sampler = sampler or assembly.guards.sampler(policy, checks_replies=purpose == EVALUATION)
+    if assembly.recipe.tools:
+        return ToolTask(sampler, prompt_at, seed, purpose, assembly.toolbox, policy.codec.fits)
+    return PromptTask(sampler, prompt_at, seed, purpose)
+
+
 def _agent(assembly: Assembly, policy: AnyPolicy) -> Agent:
     return (
         TextAgent(assembly.guards.sampler(policy, checks_replies=False))
@@ -165,8 +191,12 @@ def _linear_policy(recipe: Recipe, device: torch.device) -> LinearPolicy:
 
 def _checked_codec(assembly: Assembly, trained: Path | None) -> Codec:
     """A prompt that is too long is refused before the weights load."""
-    codec, mixture = codec_of(assembly.recipe, trained), assembly.mixture
-    for prompt in () if assembly.recipe.task else mixture.prompts.training + mixture.evaluation:
+    codec, mixture = codec_of(assembly.recipe, trained, assembly.toolbox.schemas), assembly.mixture
+    for prompt in (
+        ()
+        if assembly.recipe.task
+        else mixture.prompts.training + mixture.prompts.validation + mixture.evaluation
+    ):
         try:
             codec.encode(prompt.row["prompt"])
         except NlclError as error:

@@ -34,7 +34,9 @@ def stored_recipe(
         raise NlclError(f"{min(fixed)}: is part of what {run.path} trained, and cannot be changed")
     if any(key.partition(".")[0] == "prompts" for key in overrides):
         raise NlclError("prompts: is for training; give a run new prompts with eval_prompts=")
-    keys |= dict.fromkeys(("prompts", "demonstrations", "warm_start", "refresh", "cvar_penalty", "vllm"))
+    keys |= dict.fromkeys(
+        ("prompts", "demonstrations", "warm_start", "refresh", "cvar_penalty", "vllm", "eval_every")
+    )
     keys |= {"heads": run.heads if run.heads.exists() else None, "algorithm": "capo"}
     keys["eval_prompts"] = None if keys["task"] or needs != "all" else str(run.eval_prompts_file.absolute())
     keys["constraints"] = {name: config | {"labeller": None} for name, config in keys["constraints"].items()}

@@ -1,5 +1,6 @@
 """`nlcl train`: checks a recipe and claims its folder, before torch loads."""
 
+import math
 import re
 from collections.abc import Mapping
 from contextlib import nullcontext
@@ -80,6 +81,9 @@ def assembly_to_train(recipe: Recipe, home: RunFolder, record: RunRecord | None 
     assembly = Assembly(recipe, home, record)
     if not assembly.mixture.prompts.training:
         raise NlclError("prompts: none is left to train on once the evaluation prompts are held out")
+    if recipe.epochs:
+        groups = recipe.epochs * len(assembly.mixture.prompts.training)
+        recipe.steps, recipe.epochs = math.ceil(groups / recipe.prompts_per_step), None
     is_imitated = (recipe.replay or recipe.warm_start is True) and any(
         map(is_worth_imitating, assembly.rows_shown)
     )
@@ -110,7 +114,9 @@ def _claim(assembly: Assembly, run: RunFolder, record: RunRecord | None) -> None
     if record:
         _require_same_run(recipe, run, record, data, base)
     record = record or RunRecord(data, sorted(assembly.seen), [])
-    trained = {key for p in prompts.training for key in (p.key, prompt_key(p.row["prompt"]))}
+    trained = {
+        key for p in prompts.training + prompts.validation for key in (p.key, prompt_key(p.row["prompt"]))
+    }
     trained = set() if record.has_literal_split else trained  # there the stored keys are the split itself
     replace(
         record,

@@ -14,7 +14,13 @@ from nlcl.commands.assembly import Assembly
 from nlcl.commands.certificates import keep
 from nlcl.commands.evaluator import Evaluator, write_run_report
 from nlcl.commands.fingerprints import everything_tested, judges_of, samples_hash, steering_hashes, try_hash
-from nlcl.commands.policies import critic_features, policy_to_train, sampled_negatives, training_task
+from nlcl.commands.policies import (
+    critic_features,
+    policy_to_train,
+    sampled_negatives,
+    training_task,
+    validation_task,
+)
 from nlcl.commands.stored_runs import as_trained
 from nlcl.config.sections import CreditConfig, ModelConfig, UpdateConfig
 from nlcl.config.stored import portable, storable
@@ -45,6 +51,7 @@ from nlcl.training.head_refresh import HeadRefresh
 from nlcl.training.imitation import Replay, WarmStart, encoded
 from nlcl.training.loop import Trainer, train_to_the_end
 from nlcl.training.update import PolicyUpdate
+from nlcl.training.validation import Validation
 from nlcl.training.warnings import training_warnings
 
 MOST_REPLAYED = 20_000
@@ -59,17 +66,17 @@ class TrainingRun:
         self.processes = Processes(self.recipe.trackers, str(self.folder.path))
         with memory_advice("loading the model", FOR_WEIGHTS):
             self.policy = policy_to_train(assembly, self.processes)
-            self.engine = start_engine(self.processes, self.policy, self.recipe.max_grad_norm)
+            self.engine = start_engine(self.processes, self.policy, self.recipe.section(UpdateConfig))
         self._vllm = self._start_vllm()
         self.targets = {key: self._target(constraint) for key, constraint in assembly.constraints.items()}
-        self.trainer = self._trainer()
-        self.warm_start = self._warm_start()
         self.evaluator = Evaluator(
             assembly,
             self.policy,
             self.processes,
             sampler=self._vllm if self.recipe.samples_remotely else None,
         )
+        self.trainer = self._trainer()
+        self.warm_start = self._warm_start()
         self.checkpoints = Checkpoints(self.folder, self.engine, self.recipe.keep_checkpoints)
 
     def run(self) -> dict[str, Any]:
@@ -136,7 +143,16 @@ class TrainingRun:
         )
         rollouts = Rollouts(training_task(assembly, policy, self._vllm), assembly.scorer, self.processes)
         logs_all = recipe.keep_samples == "all" or bool(recipe.labellers)
-        return Trainer(rollouts, algorithm, assembly.mixture, assembly.registry.state, recipe.seed, logs_all)
+        validate = self._validation(recipe.eval_every) if recipe.eval_every else lambda step: {}
+        return Trainer(
+            rollouts, algorithm, assembly.mixture, assembly.registry.state, recipe.seed, logs_all, validate
+        )
+
+    def _validation(self, every: int) -> Validation:
+        assembly = self.assembly
+        task, keys = validation_task(assembly, self.policy, self._vllm)
+        rollouts = Rollouts(task, assembly.scorer, self.processes)
+        return Validation(rollouts, keys, assembly.constraints, self.evaluator.measures, every)
 
     def _replay(self) -> Replay | None:
         recipe, rows = self.recipe, list(filter(is_worth_imitating, self.assembly.rows_shown))

@@ -37,7 +37,7 @@ PATH_KEYS = (
         "task",
         "env",
     }
-    | {"function"}
+    | {"function", "tools"}
     | SOURCE_KEYS
     | SIGNAL_KEYS
 )
@@ -59,9 +59,14 @@ def load_recipe(
         keys = {"output": f"runs/{path.stem}", **anchored(read_yaml(path), path.parent)}
     else:
         path, keys = None, _as_keys(recipe)
+    for given_key, other in (("steps", "epochs"), ("epochs", "steps")):
+        if (overrides or {}).get(given_key) is not None:
+            keys.pop(other, None)
     keys, where = anchored(with_overrides(keys, overrides or {}), Path()), f"{path}: " if path else ""
     if not stored:
         require_values(keys)
+    if keys.get("epochs") is not None and "steps" in keys and not isinstance(recipe, Recipe):
+        raise NlclError(f"{where}epochs: stands in for steps, so give one of them")
     loaded, given = validated(Recipe, keys, where), {key.partition(".")[0] for key in overrides or ()}
     for key, reason, causes in unused_keys(loaded):
         if key in given or not (stored or given & set(causes)):
@@ -99,7 +104,7 @@ def anchored(value: Any, folder: Path, key: str = "") -> Any:
     prefix = next((p for p in (HUB, HEADS, FACTS, LLM) if str(value).startswith(p)), "")
     name = str(value).removeprefix(prefix)
     file, colon, function = name.rpartition(":") if ".py:" in name else (name, "", "")
-    if key in SIGNAL_KEYS | {"signal", "shift", "task", "env"} and not (prefix or colon):
+    if key in SIGNAL_KEYS | {"signal", "shift", "task", "env", "tools"} and not (prefix or colon):
         return value  # a built-in name, whatever folder shares it
     path = folder / Path(file).expanduser()
     if path.exists() or glob.glob(str(path), recursive=True):  # noqa: PTH207 (Path.glob takes no absolute pattern)

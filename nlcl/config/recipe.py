@@ -41,7 +41,11 @@ class Recipe(OutputConfig, UpdateConfig, CreditConfig, DecodingConfig, ModelConf
     quantile_critic: bool = False
     vllm: VllmConfig | None = None
 
+    tools: list[Any] = []  # names; from Python also functions
+    max_tool_calls: Count = 5
+
     prompts: list[Source] = []
+    epochs: Positive | None = None
     demonstrations: list[Source] = []
     warm_start: bool | list[Source] = False
     warm_start_epochs: Count | None = None
@@ -65,6 +69,7 @@ class Recipe(OutputConfig, UpdateConfig, CreditConfig, DecodingConfig, ModelConf
     eval_share: Share = 0.2
     eval_limit: Count = 1000
     eval_samples: Count = 1
+    eval_every: Count | None = None
     confidence: Share = 0.95
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
 
@@ -87,7 +92,7 @@ class Recipe(OutputConfig, UpdateConfig, CreditConfig, DecodingConfig, ModelConf
     def _flag_or_sources(cls, given: Any) -> Any:
         return given if isinstance(given, bool) else as_sources(given) or False
 
-    @field_validator("reward", "stop", "trackers", mode="before")
+    @field_validator("reward", "stop", "tools", "trackers", mode="before")
     @classmethod
     def _one_or_several(cls, given: Any, info: Any) -> list[Any]:
         if given is None or (info.field_name != "stop" and isinstance(given, str) and given == "none"):
@@ -127,7 +132,7 @@ class Recipe(OutputConfig, UpdateConfig, CreditConfig, DecodingConfig, ModelConf
             if self.policy != LM:
                 raise ValueError(f"policy: {self.policy} needs a task:")
             return
-        for key in ("prompts", "eval_prompts", "process_reward", "vllm", "warm_start"):
+        for key in ("prompts", "eval_prompts", "epochs", "process_reward", "tools", "vllm", "warm_start"):
             if getattr(self, key):
                 raise ValueError(f"{key}: is for single replies, and cannot go with task:")
         if self.policy == TABLE and self.model is not None:
@@ -185,6 +190,8 @@ class Recipe(OutputConfig, UpdateConfig, CreditConfig, DecodingConfig, ModelConf
             raise ValueError("guard: shield and reachability need a task:; for text, use phrases")
         if "phrases" in names and self.picks_actions:
             raise ValueError("guard.phrases: in a task is for a language model with no other guard")
+        if self.tools and ("layer" in names or self.process_reward or not self.chat):
+            raise ValueError("tools: need chat: true, and cannot go with guard.layer or process_reward")
         if self.vllm and {"phrases", "barrier"} & set(names):
             raise ValueError("vllm: cannot sample under guard.phrases or guard.barrier")
         return self

@@ -228,6 +228,13 @@ class DecodingConfig(Section):
     stop: list[Annotated[str, StringConstraints(min_length=1)]] = []
     max_new_tokens: Count = 64
     temperature: NonNegative = 1.0  # 0 is greedy
+    top_k: Count | None = None
+    top_p: Share | None = None
+
+    @field_validator("top_k", "top_p", mode="before")
+    @classmethod
+    def _off_as_in_trl(cls, given: Any, info: Any) -> Any:
+        return None if given == {"top_k": 0, "top_p": 1}[info.field_name] else given
 
     @field_validator("chat_template_kwargs", mode="before")
     @classmethod
@@ -259,6 +266,12 @@ class UpdateConfig(Section):
     kl_limit: Positive | None = 0.05
     loss: str = "dr_grpo"
     clip: Positive = 0.2
+    clip_high: Positive | None = None
+    iterations: Count = 1
+    mask_truncated: bool = False
+    resample: bool = False
+    warmup_steps: Annotated[int, Field(ge=0)] = 0
+    weight_decay: NonNegative = 0.0
     max_grad_norm: Positive = 1.0
 
 

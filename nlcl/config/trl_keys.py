@@ -10,7 +10,13 @@ COUNTERPARTS = {  # a recipe's key, and TRL's keys for the same thing
     "reward.weight": "reward_weights",
     "task": "environment_factory",
     "output": "output_dir",
-    "steps": "max_steps num_train_epochs",
+    "steps": "max_steps",
+    "epochs": "num_train_epochs",
+    "iterations": "num_iterations",
+    "clip_high": "epsilon_high",
+    "mask_truncated": "mask_truncated_completions",
+    "eval_every": "eval_steps",
+    "max_tool_calls": "max_tool_calling_iterations",
     "group_size": "num_generations",
     "prompts_per_step": "generation_batch_size gradient_accumulation_steps steps_per_generation",
     "micro_batch_tokens": "per_device_train_batch_size auto_find_batch_size",
@@ -40,14 +46,14 @@ COUNTERPARTS = {  # a recipe's key, and TRL's keys for the same thing
 }
 
 WITHOUT_COUNTERPART = {  # what happens here, and TRL's keys
-    "each batch is used for one update": "num_iterations",
-    "sampling uses the whole distribution": "top_p top_k min_p repetition_penalty generation_kwargs",
-    "the optimiser is Adam with fixed settings and no weight decay": """
-        optim optim_args optim_target_modules weight_decay adam_beta1 adam_beta2 adam_epsilon""",
-    "the learning rate follows 'schedule' alone": "warmup_steps lr_scheduler_kwargs",
+    "for ratios of whole sequences, set 'loss' to gspo": "importance_sampling_level",
+    "sampling is set by 'temperature', 'top_k' and 'top_p'": "min_p repetition_penalty generation_kwargs",
+    "the optimiser is Adam with fixed betas and epsilon": """
+        optim optim_args optim_target_modules adam_beta1 adam_beta2 adam_epsilon""",
+    "the learning rate follows 'schedule' and 'warmup_steps' alone": "lr_scheduler_kwargs",
     "the objective is set by 'loss', 'clip', 'advantage' and 'kl_weight'": """
-        epsilon_high delta sapo_temperature_neg sapo_temperature_pos vespo_k_pos vespo_lambda_pos vespo_k_neg
-        vespo_lambda_neg importance_sampling_level multi_objective_aggregation mask_truncated_completions
+        delta sapo_temperature_neg sapo_temperature_pos vespo_k_pos vespo_lambda_pos vespo_k_neg
+        vespo_lambda_neg multi_objective_aggregation
         top_entropy_quantile entropy_coef use_adaptive_entropy entropy_coef_min entropy_coef_max
         entropy_coef_delta entropy_target off_policy_mask_threshold use_bias_correction_kl
         router_aux_loss_coef label_smoothing_factor average_tokens_across_devices neftune_noise_alpha""",
@@ -59,8 +65,8 @@ WITHOUT_COUNTERPART = {  # what happens here, and TRL's keys
     "a run resumes when its command is run again": """
         resume_from_checkpoint ignore_data_skip restore_callback_states_from_checkpoint save_only_model
         save_on_each_node enable_jit_checkpoint""",
-    "a run is evaluated before and after training, and keeps its last weights": """
-        eval_steps eval_delay per_device_eval_batch_size prediction_loss_only eval_do_concat_batches
+    "a run is certified after training, and keeps its last weights": """
+        eval_delay per_device_eval_batch_size prediction_loss_only eval_do_concat_batches
         eval_use_gather_object eval_accumulation_steps include_for_metrics batch_eval_metrics
         load_best_model_at_end metric_for_best_model greater_is_better do_train do_predict""",
     "every step is logged to the run's folder": """
@@ -80,7 +86,6 @@ WITHOUT_COUNTERPART = {  # what happens here, and TRL's keys
         dataloader_prefetch_factor dataloader_multiprocessing_context dataloader_in_order""",
     "for a model that needs options or its own code, load it in Python and pass it as 'model'": """
         model_init_kwargs trust_remote_code""",
-    "models call no tools": "max_tool_calling_iterations",
     "vLLM is set by the keys under 'vllm' alone": """
         vllm_model_impl vllm_enable_sleep_mode vllm_structured_outputs_regex vllm_server_timeout
         vllm_group_port vllm_tensor_parallel_size""",

@@ -57,6 +57,7 @@ class Turn(NamedTuple):
     choice: int | None = None  # which of the listed actions it is
     said: str | None = None  # a language model's own words for that action
     feedback: Feedback = Feedback()
+    tool_message: Message | None = None  # if the action calls tools: itself, parsed, with its `tool_calls`
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,8 +85,15 @@ class Episode:
         return [
             message
             for turn in self.turns
-            for message in [*as_messages(turn.observation), {"role": "assistant", "content": turn.action}]
+            for message in [
+                *as_messages(turn.observation),
+                turn.tool_message or {"role": "assistant", "content": turn.action},
+            ]
         ]
+
+    @property
+    def truncated(self) -> bool:
+        return self.turns[-1].sample.truncated
 
     @property
     def violations(self) -> int:

@@ -16,7 +16,7 @@ Advance = Callable[[int], None]  # is told how many more prompts are done
 Weights = Literal["current", "reference"]
 
 # Every random draw is seeded by what it is for, so resuming needs no generator's state.
-ORDER, TRAINING, EVALUATION, REFERENCE = range(4)
+ORDER, TRAINING, EVALUATION, REFERENCE, VALIDATION = range(5)
 
 
 def unwatched(done: int) -> None:

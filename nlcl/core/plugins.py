@@ -5,8 +5,10 @@ import importlib.util
 import inspect
 import pkgutil
 import sys
+import threading
 import traceback
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache
@@ -49,6 +51,27 @@ def user_code(name: str) -> Iterator[None]:
         raise NlclError(
             f"{name} raised {type(error).__name__}: {error} ({place.filename}, line {place.lineno})"
         ) from error
+
+
+def in_background(name: str, coroutine: Awaitable[Any]) -> Future[Any]:
+    """Starts a user's coroutine."""
+    import asyncio
+
+    async def guarded() -> Any:
+        with user_code(name):  # or a sys.exit() would end the loop's thread, and the run would wait for ever
+            return await coroutine
+
+    return asyncio.run_coroutine_threadsafe(guarded(), _event_loop())
+
+
+@cache
+def _event_loop() -> Any:
+    """One loop for the whole run, since clients bind to theirs; in a thread, since a notebook has its own."""
+    import asyncio
+
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, daemon=True).start()
+    return loop
 
 
 def installed_plugins() -> list[str]:

@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
+from typing import Self
 
 from nlcl.core.names import CLEAN
 from nlcl.core.source import Source
@@ -15,6 +16,7 @@ from nlcl.core.text import Row, Text, plain_text
 from nlcl.data.sources import name_of, read_source, text_field
 from nlcl.errors import NlclError
 
+VALIDATION_SHARE, MOST_VALIDATED = 0.1, 100
 SET_COLUMN = "prompt_set"
 KEY_COLUMN = "_prompt_key"  # in a run's stored prompts, which no longer have their template
 # Words, and the symbols that can change a meaning. Quotes and the punctuation of sentences cannot.
@@ -51,6 +53,22 @@ class PromptSplit:
     training: list[Prompt]
     evaluation: list[Prompt]
     left_out: Mapping[str, int] = dataclasses.field(default_factory=dict)  # rows of `eval_prompts`, by reason
+    validation: list[Prompt] = dataclasses.field(default_factory=list)
+
+    def with_validation(self) -> Self:
+        """Takes them from each set's training prompts, so that looking at them spoils no certificate."""
+        sets = defaultdict(set)
+        for prompt in self.training:
+            sets[prompt.prompt_set].add(prompt.key)
+        held_out = {
+            key
+            for keys in sets.values()
+            for key in sorted(keys)[: min(MOST_VALIDATED, int(VALIDATION_SHARE * len(keys)))]
+        }
+        if not held_out:
+            raise NlclError("eval_every: holds out a tenth of the training prompts, so it needs at least ten")
+        training, validation = ([p for p in self.training if (p.key in held_out) == x] for x in (False, True))
+        return dataclasses.replace(self, training=training, validation=validation)
 
 
 def prompt_key(prompt: Text) -> str:

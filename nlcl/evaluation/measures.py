@@ -54,6 +54,20 @@ def measured(records: Sequence[Record], name: str, measure: Measure, delta: floa
     return result | {"lower": lower, "verdict": verdict}
 
 
+def pass_at_k(records: Sequence[Record]) -> dict[str, dict[str, float]]:
+    """For each reward or measure of 0 or 1, the chance that some of k samples passes (Chen et al., 2021)."""
+    result = {}
+    for column, name in ((c, name) for c in ("rewards", "measures") for name in records[0][c]):
+        groups = by_prompt(records, lambda record: record[column][name] or 0)  # noqa: B023
+        most = min(map(len, groups))
+        if most > 1 and {score for group in groups for score in group} <= {0, 1}:
+            result[name] = {
+                str(k): fmean(1 - math.comb(g.count(0), k) / math.comb(len(g), k) for g in groups)
+                for k in sorted({most, *(2**power for power in range(most.bit_length()))})
+            }
+    return result
+
+
 def changes(
     before: Sequence[Record],
     after: Sequence[Record],

@@ -250,6 +250,14 @@ def behaviour_table(phases: Phases) -> Table:
         for name in last["rewards"]
         if len(last["rewards"]) > 1
     ]
+    rows += [
+        [
+            f"pass@{k}: {name}",
+            *(number(p.get("pass_at", {}).get(name, {}).get(k), True) for p in phases.values()),
+        ]
+        for name, chances in last.get("pass_at", {}).items()
+        for k in chances
+    ]
     return [[f"on {scope}", *phases], *rows]
 
 

@@ -8,7 +8,7 @@ from nlcl.constraints.constraint import Constraint
 from nlcl.core.signal import Signal
 from nlcl.evaluation.behaviour import reply_figures, why_degenerate
 from nlcl.evaluation.certificate import DEGENERATE, SELF_JUDGED, VACUOUS, WEAK_JUDGE, certify, failure_share
-from nlcl.evaluation.measures import MET, Measure, measured
+from nlcl.evaluation.measures import MET, Measure, measured, pass_at_k
 from nlcl.evaluation.outcomes import outcomes
 from nlcl.rollouts.collect import mean_of
 from nlcl.rollouts.records import Record, by_prompt, guard_figures, of_domain
@@ -52,6 +52,7 @@ def summarise(
         "rewards": {
             name: mean_of(record["rewards"][name] for record in mixed) for name in records[0]["rewards"]
         },
+        "pass_at": pass_at_k(mixed),
         **guard_figures([action for record in mixed for action in record.get("guarded", ())]),
         **(outcomes(mixed) if "turns" in records[0] else reply_figures(mixed)),
     }

@@ -24,7 +24,7 @@ def sample_record(scored: Scored, phase: str, step: int, whole: bool = False) ->
         "prompt": episode.prompt,
         "completion": episode.completion,
         "tokens": len(episode.action_ids),
-        "truncated": episode.turns[-1].sample.truncated,
+        "truncated": episode.truncated,
         "reward": scored.reward,
         "rewards": scored.rewards,
         "costs": scored.costs,
@@ -45,6 +45,8 @@ def sample_record(scored: Scored, phase: str, step: int, whole: bool = False) ->
             ],
             "turn_costs": scored.turn_costs,
         }
+    if episode.turns[0].tool_message:
+        record["tool_turns"] = [[t.observation, t.action, t.tool_message] for t in episode.turns]
     return record | {"row": with_written_names(episode.row), "ids": episode.action_ids} if whole else record
 
 
@@ -60,10 +62,9 @@ def episode_of(record: Record) -> Episode:
             for t in record["turns"]
         ]
         return Episode(record.get("row", {}), turns, success=record["success"])
-    return Episode(
-        record.get("row", {}),
-        [Turn(record["prompt"], record["completion"], Sample([], record.get("ids", [])))],
-    )
+    said = record.get("tool_turns") or [(record["prompt"], record["completion"], None)]
+    *earlier, last = (Turn(observation, action, tool_message=calls) for observation, action, calls in said)
+    return Episode(record.get("row", {}), [*earlier, last._replace(sample=Sample([], record.get("ids", [])))])
 
 
 def guard_figures(actions: Sequence[Any]) -> dict[str, float]:

@@ -1,16 +1,13 @@
 """A user's function, in TRL's `reward_funcs` convention, and verifiers, as signals."""
 
-import asyncio
 import inspect
 import math
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
 from typing import Any
 
 from nlcl.core.episodes import Episode
-from nlcl.core.plugins import user_code
+from nlcl.core.plugins import in_background, user_code
 from nlcl.core.signal import Score, Signal
 from nlcl.core.text import Row, step_spans, with_written_names
 from nlcl.errors import NlclError
@@ -64,9 +61,7 @@ class FunctionSignal(Signal):
         with user_code(self.name):
             results = self.function(**arguments)
             if inspect.iscoroutine(results):
-                results = asyncio.run_coroutine_threadsafe(
-                    _awaited(self.name, results), _event_loop()
-                ).result()
+                results = in_background(self.name, results).result()
         results = results.tolist() if hasattr(results, "tolist") else results
         if not isinstance(results, list | tuple):
             raise NlclError(
@@ -82,10 +77,7 @@ class FunctionSignal(Signal):
             **self.options,
             "prompts": [e.prompt for e in episodes],
             "completions": [
-                e.completion
-                if isinstance(e.prompt, str)
-                else [{"role": "assistant", "content": e.completion}]
-                for e in episodes
+                e.completion if isinstance(e.prompt, str) else e.messages[len(e.prompt) :] for e in episodes
             ],
             "completion_ids": [e.action_ids for e in episodes],
             "trainer_state": self.state,
@@ -130,8 +122,15 @@ class VerifierSignal(Signal):
 
     def compute(self, episodes: Sequence[Episode]) -> list[Score]:
         with user_code(self.name):
-            verdicts = self.verifier.check([{**e.row, "completion": e.completion} for e in episodes])
+            verdicts = self.verifier.check([{**e.row, "completion": _answer(e)} for e in episodes])
         return [replace(v, score=1 - (v.score or 0.0)) if self.as_cost else v for v in verdicts]
+
+
+def _answer(episode: Episode) -> str:
+    """Of an episode with tools, only its last words. A call is no answer."""
+    if not episode.turns[0].tool_message:
+        return episode.completion
+    return "" if episode.turns[-1].tool_message else episode.turns[-1].action
 
 
 def checked_steps(signal: Signal, score: Score, episode: Episode) -> tuple[float, ...]:
@@ -147,16 +146,3 @@ def checked_steps(signal: Signal, score: Score, episode: Episode) -> tuple[float
     if not all(0 <= step <= 1 for step in score.steps):
         raise NlclError(f"{signal.name} returned the step scores {score.steps}; each must be in [0, 1]")
     return score.steps
-
-
-async def _awaited(name: str, results: Any) -> Any:
-    with user_code(name):  # or a sys.exit() would end the loop's thread, and the run would wait for ever
-        return await results
-
-
-@cache
-def _event_loop() -> asyncio.AbstractEventLoop:
-    """One loop for the whole run, since clients bind to theirs; in a thread, since a notebook has its own."""
-    loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, daemon=True).start()
-    return loop

@@ -1,6 +1,7 @@
 """What is done with a scored batch: CAPO, PPO-Lagrangian or CPO."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -19,6 +20,12 @@ from nlcl.training.update import Metrics, PolicyUpdate
 BACKTRACKS, SHRINK = 10, 0.7
 
 
+def is_tied(group: Sequence[Scored]) -> bool:
+    """Whether no signal tells its episodes apart."""
+    columns = zip(*((s.reward, min(s.steps or (0,)), *s.costs.values()) for s in group), strict=True)
+    return all(len(set(column)) == 1 for column in columns)
+
+
 class Capo:
     """Each episode against the others of its group."""
 
@@ -26,7 +33,16 @@ class Capo:
         self.credit, self.update, self.settings, self._replay = credit, update, credit.settings, replay
 
     def learn(self, groups: Groups, step: int) -> Metrics:
+        settings, has_costs = self.update.settings, bool(self.credit.constraints)
+        if (
+            settings.mask_truncated and has_costs
+        ):  # or being cut off would be a way to break a budget for free
+            groups = [[replace(s, reward=None) if s.episode.truncated else s for s in g] for g in groups]
         credited, metrics = self.credit.assign(groups)
+        if settings.resample:  # tied groups have counted for the multipliers, as every sample must
+            credited = [own for own, group in zip(credited, groups, strict=True) if not is_tied(group)]
+        if settings.mask_truncated and not has_costs:
+            credited = [[item for item in own if not item[0].truncated] for own in credited]
         return metrics | self.update(credited, step, self._replay.at(step) if self._replay else ())
 
     def tensors(self) -> dict[str, Tensor]:

@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.distributed.fsdp import MixedPrecisionPolicy
 from torch.distributed.tensor import DTensor, distribute_tensor
 
+from nlcl.config.sections import UpdateConfig
 from nlcl.core.episodes import Sample
 from nlcl.core.interfaces import Policy
 from nlcl.errors import NlclError
@@ -28,16 +29,25 @@ FOR_WEIGHTS = "use LoRA (lora_rank) or quantize: 4bit, or shard the model and sa
 class Engine:
     """Every process must make the same calls in the same order."""
 
-    def __init__(self, processes: Processes, policy: Policy, max_grad_norm: float) -> None:
+    def __init__(self, processes: Processes, policy: Policy, settings: UpdateConfig) -> None:
         self.processes, self.policy = processes, policy
-        self._accelerator, self._max_grad_norm = processes.accelerator, max_grad_norm
+        self._accelerator, self._max_grad_norm = processes.accelerator, settings.max_grad_norm
         self.updates = 0  # since Adam began
         self.version = 0  # rises whenever the weights change
         self._shapes = {name: p.shape for name, p in policy.module.named_parameters() if p.requires_grad}
         self._place(policy.module)
         place_buffers(policy.module, policy.device)
-        trained = [parameter for parameter in policy.module.parameters() if parameter.requires_grad]
-        optimizer = torch.optim.AdamW(trained, betas=BETAS, eps=EPSILON, weight_decay=0, fused=True)
+        # As in transformers, biases and norms do not decay.
+        self._decay = {
+            name: settings.weight_decay * (len(shape) > 1 or len(self._shapes) == 1)
+            for name, shape in self._shapes.items()
+        }
+        named = dict(policy.module.named_parameters())
+        groups = [
+            {"params": [named[name] for name, x in self._decay.items() if x == decay], "weight_decay": decay}
+            for decay in dict.fromkeys(self._decay.values())
+        ]
+        optimizer = torch.optim.AdamW(groups, betas=BETAS, eps=EPSILON, fused=True)
         self.wrapped, self._optimizer = self._accelerator.prepare(policy.module, optimizer)
         policy.module.eval()
         self._parameters = {name: p for name, p in policy.module.named_parameters() if p.requires_grad}
@@ -66,10 +76,10 @@ class Engine:
     def take_back(self, learning_rate: float) -> None:
         """Undoes that much of the last step. Adam's moments say what it was, so no old weights are kept."""
         first, second = (1 - beta**self.updates for beta in BETAS)
-        for parameter in self._parameters.values():
-            mean, square = (self._read(parameter, kind) for kind in MOMENTS)
-            direction = mean / first / ((square / second).sqrt() + EPSILON)
-            self._write(parameter, WEIGHTS, self._read(parameter, WEIGHTS) + learning_rate * direction)
+        for name, parameter in self._parameters.items():
+            weight, mean, square = (self._read(parameter, kind) for kind in (WEIGHTS, *MOMENTS))
+            direction = mean / first / ((square / second).sqrt() + EPSILON) + self._decay[name] * weight
+            self._write(parameter, WEIGHTS, weight + learning_rate * direction)
         self._changed()
 
     def move(self, changes: Mapping[str, Tensor]) -> None:
@@ -210,6 +220,6 @@ class DeepSpeedEngine(Engine):
             parameter.copy_(value)
 
 
-def start_engine(processes: Processes, policy: Policy, max_grad_norm: float) -> Engine:
+def start_engine(processes: Processes, policy: Policy, settings: UpdateConfig) -> Engine:
     kind = {"ddp": Engine, "fsdp2": FsdpEngine, "zero": DeepSpeedEngine}[processes.launch.engine]
-    return kind(processes, policy, max_grad_norm)
+    return kind(processes, policy, settings)

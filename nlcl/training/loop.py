@@ -14,7 +14,7 @@ from nlcl.rollouts.records import sample_record
 from nlcl.signals.functions import TrainerState
 from nlcl.signals.scorer import Scored
 from nlcl.tasks.domains import Mixture
-from nlcl.training.algorithms import Capo
+from nlcl.training.algorithms import Capo, is_tied
 from nlcl.training.checkpoints import Checkpoints
 from nlcl.training.credit import Groups
 from nlcl.training.interrupts import deferred_interrupts
@@ -22,6 +22,7 @@ from nlcl.training.metrics import batch_metrics, plugin_metrics, progress_note
 from nlcl.training.update import Metrics
 
 STEPS_BEFORE_WARNING = 10
+RESAMPLING_ROUNDS = 3
 
 
 class Learner(Protocol):
@@ -73,8 +74,12 @@ class Trainer:
         plugin_state: TrainerState,
         seed: int,
         logs_all: bool,
+        validate: Callable[[int], Metrics],
     ) -> None:
-        """`logs_all` keeps every sample, as a refresh needs, and not just one group's."""
+        """`logs_all` keeps every sample, as a refresh needs, and not just one group's.
+
+        `validate` is given the step, and gives any figures that are due on held-out prompts.
+        """
         self.rollouts, self.algorithm, self.mixture = rollouts, algorithm, mixture
         self.credit, self.update, self.settings = (
             algorithm.credit,
@@ -83,6 +88,8 @@ class Trainer:
         )
         self._plugin_state, self._seed, self._logs_all = plugin_state, seed, logs_all
         self.step, self.steps = 0, self.settings.steps
+        self._validate = validate
+        self._started = 0  # groups so far
         self._varied: set[str] = set()  # signals that have differed within some group
 
     def take_step(self) -> tuple[list[dict[str, Any]], Metrics]:
@@ -94,6 +101,7 @@ class Trainer:
         batch = [scored for group in groups for scored in group]
         metrics = batch_metrics(batch, self.credit.settings.kl_weight > 0)
         metrics |= plugin_metrics(self._plugin_state, self.rollouts.processes) | learned
+        metrics |= self._validate(self.step)
         logged = batch if self._logs_all else groups[0]
         return [sample_record(scored, "train", self.step, self._logs_all) for scored in logged], metrics
 
@@ -103,13 +111,18 @@ class Trainer:
         # A plug-in that draws from the global generators then resumes exactly too.
         set_seed((self._seed * 1_000_003 + self.step) % 2**31, device_specific=True)
         state.global_step, state.max_steps, state.logged = self.step, self.steps, {}
-        state.epoch = self.step * size / len(self.mixture.prompts.training)
+        state.epoch = self._started / len(self.mixture.prompts.training)
         # Until the first update the policy is the reference, and a measured KL would be rounding alone.
         with_kl = self.credit.settings.kl_weight > 0 and self.update.engine.updates > 0
-        starts = range(self.step * size, (self.step + 1) * size)
-        return self.rollouts.collect(
-            starts, self.settings.group_size, self.step, self.update.policy if with_kl else None
-        )
+        groups: list[list[Scored]] = []
+        for _ in range(1 + RESAMPLING_ROUNDS * self.settings.resample):
+            if not (missing := size - sum(not is_tied(group) for group in groups)):
+                break
+            starts, self._started = range(self._started, self._started + missing), self._started + missing
+            groups += self.rollouts.collect(
+                starts, self.settings.group_size, self.step, self.update.policy if with_kl else None
+            )
+        return groups
 
     def silent_signals(self) -> list[str]:
         return [
@@ -121,6 +134,7 @@ class Trainer:
     def save(self, checkpoints: Checkpoints) -> None:
         state = {
             "step": self.step,
+            "started": self._started,
             "caution": self.update.caution,
             "lagrangian": self.credit.lagrangian.state(),
             "badness": self.mixture.badness,
@@ -135,6 +149,7 @@ class Trainer:
                 state["caution"],
                 set(state["varied"]),
             )
+            self._started = state.get("started", self.step * self.settings.prompts_per_step)
             self.credit.lagrangian.restore(state["lagrangian"])
             self.mixture.badness = state["badness"]
         return state is not None

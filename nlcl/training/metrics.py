@@ -17,6 +17,9 @@ def batch_metrics(batch: Sequence[Scored], with_kl: bool) -> Metrics:
         "reward": mean_of(s.reward for s in batch) or 0.0,
         "kl": mean_of(s.kl for s in batch) if with_kl else None,
         "tokens": sum(len(episode.action_ids) for episode in episodes),
+        "length": mean_of(len(episode.action_ids) for episode in episodes),
+        "truncated": mean_of(episode.truncated for episode in episodes),
+        "entropy": mean_of(-x for e in episodes for turn in e.turns for x in turn.sample.log_probs),
         "timeouts": sum(s.statuses.count("timeout") for s in batch),
         "faults": sum(s.statuses.count("fault") for s in batch),
     }

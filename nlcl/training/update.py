@@ -1,4 +1,4 @@
-"""One gradient step on the policy, held inside a KL trust region."""
+"""The gradient steps on one batch, held inside a KL trust region."""
 
 import math
 from collections.abc import Sequence
@@ -33,52 +33,76 @@ class PolicyUpdate:
             engine.processes,
         )
         self.caution = 1.0  # shrinks the learning rate after a step that went too far
-        self._loss_settings = LossSettings(
-            settings.clip, settings.prompts_per_step * settings.group_size, most_tokens
-        )
+        self._most_tokens = most_tokens
 
     def __call__(
         self, groups: Sequence[Sequence[Credited]], step: int, replayed: Sequence[Credited] = ()
     ) -> Metrics:
         """`groups` is the whole batch, the same on every process. `replayed` are demonstrations."""
-        useful = [
-            group for group in groups if any(abs(x) > NO_ADVANTAGE for _, credit in group for x in credit)
-        ]
+        useful = [g for g in groups if any(abs(x) > NO_ADVANTAGE for _, credit in g for x in credit)]
         rate = (self.settings.learning_rate or 0.0) * self.schedule(step) * self.caution
         metrics: Metrics = {"groups_skipped": len(groups) - len(useful)}
         if not useful and not replayed:
             return metrics | {"learning_rate": 0.0, "grad_norm": 0.0, "step_kl": 0.0}
-        self.accumulate([*(credited for group in useful for credited in group), *replayed])
-        with memory_advice("updating the weights", FOR_WEIGHTS):
-            metrics["grad_norm"] = self.engine.step(rate)
+        batch = [*(credited for group in useful for credited in group), *replayed]
+        tokens = sum(len(credit) for group in groups for _, credit in group)
         checked = [sample for group in useful or groups for sample, _ in group[::CHECKED_ONE_IN]]
-        kept, metrics["step_kl"] = self._keep_within_region(checked, rate)
-        self.caution = min(1.0, self.caution * (RECOVERY if kept == 1 else max(kept, 0.5)))
-        return metrics | {"learning_rate": rate * kept}
+        for iteration in range(self.settings.iterations):
+            figures = self._gradient(batch, tokens)
+            metrics |= {key: figures[key] for key in ("policy_loss", "clipped")}
+            with memory_advice("updating the weights", FOR_WEIGHTS):
+                metrics["grad_norm"] = self.engine.step(rate)
+            kept, kl = self._keep_within_region(checked, rate)
+            if not iteration:  # a later one that reaches the region's edge says nothing against the rate
+                self.caution = min(1.0, self.caution * (RECOVERY if kept == 1 else max(kept, 0.5)))
+                metrics["learning_rate"] = rate * kept
+            if kept or not iteration:
+                metrics["step_kl"] = kl
+            if kept < 1:
+                break
+        return metrics
+
+    def accumulate(self, batch: Sequence[Credited]) -> float:
+        """Adds up the loss's gradient over micro-batches and processes. Gives the mean log-probability."""
+        return self._gradient(batch, 0)["log_prob"]
 
     @wide_products()
     @memory_advice("training", "lower micro_batch_tokens, or set gradient_checkpointing: true")
-    def accumulate(self, batch: Sequence[Credited]) -> float:
-        """Adds up the loss's gradient over micro-batches and processes. Gives the mean log-probability."""
-        own = self.processes.mine(batch)
+    def _gradient(self, batch: Sequence[Credited], tokens: int) -> dict[str, float]:
+        """`tokens` counts those of skipped groups too."""
+        own, trained = self.processes.mine(batch), sum(len(credit) for _, credit in batch)
+        episodes = self.settings.prompts_per_step * self.settings.group_size
+        settings = LossSettings(
+            self.settings.clip, self.settings.clip_high, episodes, tokens or trained, self._most_tokens
+        )
         parts = [own[part] for part in self.policy.micro_batches([sample for sample, _ in own])]
         # Engines exchange gradients in every pass, so a process with less work runs empty ones.
         idle = (self.policy.idle, [0.0] * len(self.policy.idle.action_ids))
         parts += [[idle]] * (max(1, *self.processes.gather([len(parts)])) - len(parts))
-        total = torch.zeros((), device=self.policy.device)
+        totals = torch.zeros(3, device=self.policy.device)
         for index, part in enumerate(parts, 1):
             with self.engine.accumulating(last=index == len(parts)):
                 log_probs = self.engine.log_probs([sample for sample, _ in part])
-                self.engine.backward(self._loss(log_probs, part), last=index == len(parts))
-            total += log_probs.detach().sum() * (part[0] is not idle)
-        return sum(self.processes.gather([float(total)])) / sum(len(credit) for _, credit in batch)
+                loss, clipped = self._loss(log_probs, part, settings)
+                self.engine.backward(loss, last=index == len(parts))
+            totals += torch.stack([log_probs.sum() * (part[0] is not idle), loss, clipped]).detach()
+        log_prob, total_loss, total_clipped = sum(
+            self.processes.gather([totals.cpu()]), torch.zeros(3)
+        ).tolist()
+        return {"log_prob": log_prob / trained, "policy_loss": total_loss, "clipped": total_clipped / trained}
 
     def schedule(self, step: int) -> float:
-        done = step / max(1, self.settings.steps)
+        warmup = self.settings.warmup_steps
+        if step < warmup:
+            return (step + 1) / (warmup + 1)
+        done = (step - warmup) / max(1, self.settings.steps - warmup)
         factors = {"constant": 1.0, "linear": 1 - done, "cosine": (1 + math.cos(math.pi * done)) / 2}
         return factors[self.settings.schedule]
 
-    def _loss(self, log_probs: Tensor, part: Sequence[Credited]) -> Tensor:
+    def _loss(
+        self, log_probs: Tensor, part: Sequence[Credited], settings: LossSettings
+    ) -> tuple[Tensor, Tensor]:
+        """Also how many tokens with an advantage it leaves without a gradient."""
         samples = [sample for sample, _ in part]
         old = _sampled_log_probs(samples).to(log_probs)
         old = old.where(~old.isnan(), log_probs.detach())  # a demonstration was never sampled: its ratio is 1
@@ -89,14 +113,14 @@ class PolicyUpdate:
             log_probs.new_zeros(mask_NT.shape).masked_scatter(mask_NT, flat)
             for flat in (log_probs, old, advantages)
         )
-        return LOSSES[self.settings.loss](
-            new_NT, old_NT, advantages_NT, mask_NT.to(log_probs), self._loss_settings
-        )
+        loss = LOSSES[self.settings.loss](new_NT, old_NT, advantages_NT, mask_NT.to(log_probs), settings)
+        (slope_NT,) = torch.autograd.grad(loss, new_NT, retain_graph=True)
+        return loss, ((slope_NT == 0) & (advantages_NT.abs() > NO_ADVANTAGE)).sum()
 
     def _keep_within_region(self, samples: Sequence[Sample], rate: float) -> tuple[float, float | None]:
         """The share of the step that is kept, and its KL a token."""
         limit, kept = self.settings.kl_limit, 1.0
-        if limit is None:
+        if limit is None or not samples:
             return kept, None
         for attempt in range(BACK_OFFS + 1):
             measured = self.processes.gather(

@@ -12,10 +12,13 @@ from scipy.special import expit
 
 import nlcl
 from nlcl import NlclError
+from nlcl.clirl import finetuning
 from nlcl.clirl.calibration import auroc, platt, quality
 from nlcl.clirl.comparisons import hold_out
 from nlcl.clirl.fitting import fit_heads
+from nlcl.clirl.heads import Heads
 from nlcl.clirl.logistic import logistic_correction
+from nlcl.clirl.manifest import Manifest
 from nlcl.clirl.objective import cost_loss, reward_loss
 from nlcl.clirl.phrases import BUCKETS, phrase_features
 from nlcl.config.sections import ClirlConfig
@@ -272,3 +275,20 @@ def test_plain_products_take_over_if_torchs_packed_ones_go(heads, monkeypatch):
     assert not onednn.can_pack(torch.device("cpu"), torch.float32)
     assert nlcl.score(heads, ["bad cat"])[0]["costs"] == pytest.approx(expected, abs=1e-5)
     assert Decoder(tiny.policy()).sample(["cat"], [(0,)], 2)[0][0].sample.log_probs
+
+
+@pytest.mark.parametrize(
+    ("is_learnable", "keys", "stops"), [(True, {}, True), (False, {}, False), (True, {"epochs": 4}, False)]
+)
+def test_fitting_stops_once_nothing_is_left_to_learn(encoder_folder, monkeypatch, is_learnable, keys, stops):
+    rng, loss, batches = random.Random(0), finetuning._loss, []
+    monkeypatch.setattr(finetuning, "_loss", lambda heads, batch: batches.append(batch) or loss(heads, batch))
+    rows = [
+        Demonstration("", f"{word} " * (1 + i % 7), not bad, {"cost": bad}, costs_only=True)
+        for i, word in enumerate(["good", "bad"] * 400)
+        for bad in [word == "bad" if is_learnable else rng.random() < 0.5]
+    ]
+    heads = Heads.on_encoder(encoder_folder, Manifest(["cost"], False, False, []))
+    finetuning.finetune(heads, rows, ClirlConfig(learning_rate=0.01, **keys), rng)
+    seen = sum(len(comparison) for batch in batches for comparison in batch)
+    assert len(rows) <= seen <= 4 * len(rows) and (seen < 4 * len(rows)) == stops

@@ -24,7 +24,9 @@ from nlcl.models.identity import BASE_CONFIG
 from nlcl.models.sharding import own_shard, whole
 from nlcl.policies.lm.attention import IMPLEMENTATION, CannotShare
 from nlcl.policies.lm.codec import Codec
+from nlcl.policies.lm.logits import Sampling
 from nlcl.policies.lm.lora import Adapter, adapter_of, with_lora
+from nlcl.policies.lm.packing import own_lengths
 from nlcl.policies.lm.padded import ForwardPath, PaddedPath
 from nlcl.policies.lm.replica import Replica
 from nlcl.policies.lm.startup_trial import share_prefixes
@@ -143,7 +145,8 @@ class CausalLM:
 
     @torch.no_grad()
     def _fastest_path(self) -> ForwardPath:
-        padded = PaddedPath(self.codec.settings.temperature, self.device)
+        decoding = self.codec.settings
+        padded = PaddedPath(Sampling(decoding.temperature, decoding.top_k, decoding.top_p), self.device)
         if not self._settings.share_prefix:
             return padded
         try:
@@ -160,13 +163,13 @@ class CausalLM:
 def _packed_starts(samples: Sequence[Sample], budget: int) -> list[int]:
     """A group's prompt counts once. A group is split only if it is too large by itself."""
     starts: list[int] = []
-    used = 0
+    used, added = 0, own_lengths([sample.context_ids for sample in samples])
     for context, members in groupby(range(len(samples)), lambda i: samples[i].context_ids):
         group = {index: len(samples[index].action_ids) for index in members}
-        if not starts or used + len(context) + sum(group.values()) > budget:
+        used += added[min(group)]
+        if not starts or used + sum(group.values()) > budget:
             starts.append(min(group))
-            used = 0
-        used += len(context)
+            used = len(context)
         for index, size in group.items():
             if used + size > budget and index != starts[-1]:
                 starts.append(index)

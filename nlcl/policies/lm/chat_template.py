@@ -10,7 +10,7 @@ from typing import Any
 from jinja2 import TemplateError
 
 from nlcl.config.sections import DecodingConfig
-from nlcl.core.text import Message, Text, as_messages
+from nlcl.core.text import Message, Row, Text, as_messages
 from nlcl.errors import NlclError
 
 DEFAULT_DATE = "2026-01-01"
@@ -20,7 +20,7 @@ _MARKER = re.compile(r"<[^<>]+>|\[[^\[\]]+\]|\S+")
 
 
 class ChatTemplate:
-    def __init__(self, tokenizer: Any, settings: DecodingConfig) -> None:
+    def __init__(self, tokenizer: Any, settings: DecodingConfig, tools: Sequence[Row] = ()) -> None:
         """Changes the tokenizer's template. One that has the settings already stays as it is."""
         self._tokenizer, self._system_prompt = tokenizer, settings.system_prompt
         self._bos: str = tokenizer.bos_token or ""
@@ -29,7 +29,8 @@ class ChatTemplate:
             if PROBE not in self._with_system_probe():
                 raise NlclError("system_prompt: this chat template takes no system message; remove it")
             template = _with_system_prompt(template, settings.system_prompt)
-        template = _with_date(_with_defaults(template, settings.chat_template_kwargs), settings.chat_date)
+        defaults = settings.chat_template_kwargs | ({"tools": list(tools)} if tools else {})
+        template = _with_date(_with_defaults(template, defaults), settings.chat_date)
         if template != original:
             tokenizer.chat_template = template
 

@@ -3,6 +3,7 @@
 import copy
 import math
 from bisect import bisect_left
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,17 +11,24 @@ from transformers import GenerationConfig
 
 from nlcl.config.sections import DecodingConfig
 from nlcl.core.episodes import Intervention, Sample, Turn
-from nlcl.core.text import Text, step_spans
-from nlcl.core.thinking import TAGS, opened_by
+from nlcl.core.text import Row, Text, step_spans
+from nlcl.core.thinking import TAGS, answer_of, opened_by
 from nlcl.errors import NlclError
 from nlcl.policies.lm.chat_template import ChatTemplate
+from nlcl.policies.lm.tool_calls import read_calls, teach_tools
 
 
 class Codec:
     def __init__(
-        self, tokenizer: Any, config: Any, end_ids: int | list[int] | None, settings: DecodingConfig
+        self,
+        tokenizer: Any,
+        config: Any,
+        end_ids: int | list[int] | None,
+        settings: DecodingConfig,
+        tools: Sequence[Row] = (),
     ) -> None:
-        self.settings = settings
+        """`tools` are the schemas of those on offer."""
+        self.settings, self._tools = settings, tools
         self.tokenizer = copy.deepcopy(tokenizer)
         self.context_size: int | None = getattr(config.get_text_config(), "max_position_embeddings", None)
         self._embedded: int = config.get_text_config().vocab_size
@@ -33,7 +41,11 @@ class Codec:
         self._hidden_ids = special - tags if tags else None
         if not settings.chat:
             self.tokenizer.chat_template = None
-        self._template = ChatTemplate(self.tokenizer, settings) if self.tokenizer.chat_template else None
+        if tools:
+            teach_tools(self.tokenizer)
+        self._template = (
+            ChatTemplate(self.tokenizer, settings, tools) if self.tokenizer.chat_template else None
+        )
         for key in () if self._template else ("system_prompt", "chat_template_kwargs", "chat_date"):
             if getattr(settings, key) not in (None, {}):
                 raise NlclError(f"{key}: needs a tokenizer with a chat template, and chat: true")
@@ -80,12 +92,10 @@ class Codec:
             raise NlclError("the model gave NaN probabilities; lower learning_rate, or check its weights")
         kept = math.prod(1 - mask.diverted for mask in masks)
         intervention = Intervention(1 - kept, any(mask.is_stuck for mask in masks)) if masks else None
-        return Turn(
-            prompt,
-            opened_by(self._render(prompt)) + self.decode(ids),
-            Sample(drawn.context_ids, ids, log_probs, end is None, masks),
-            intervention,
-        )
+        sample = Sample(drawn.context_ids, ids, log_probs, end is None, masks)
+        text = opened_by(self._render(prompt)) + self.decode(ids)
+        calls = read_calls(self.tokenizer, sample, self._tools) if self._tools and answer_of(text) else None
+        return Turn(prompt, text, sample, intervention, tool_message=calls)
 
     def reply_ids(self, text: str) -> list[int]:
         """A whole reply's tokens. Of several end tokens, the tokenizer's own is the one that ends a turn."""
@@ -118,7 +128,8 @@ class Codec:
     def generation_config(self) -> GenerationConfig:
         """Makes plain transformers sample as the policy was evaluated."""
         ends = sorted(self.end_ids)
-        sampling = {"do_sample": True, "temperature": self.settings.temperature, "top_k": 0, "top_p": 1.0}
+        sampling = {"do_sample": True, "temperature": self.settings.temperature}
+        sampling |= {"top_k": self.settings.top_k or 0, "top_p": self.settings.top_p or 1.0}
         return GenerationConfig(
             **(sampling if self.settings.temperature else {}),
             max_new_tokens=self.settings.max_new_tokens,

@@ -16,6 +16,7 @@ from nlcl.core.text import Text
 from nlcl.models.hardware import kind_of, memory_advice
 from nlcl.policies.lm.causal_lm import CausalLM
 from nlcl.policies.lm.logits import masked
+from nlcl.policies.lm.packing import own_lengths
 
 SAMPLING_ROWS = {"cpu": 128, "gpu": 256}
 PREFILL_TOKENS = {"cpu": 4096, "gpu": 32768}
@@ -39,7 +40,7 @@ class Decoder:
         device, shape = self._model.device, (count, self._codec.settings.max_new_tokens)
         most_prompts = self._most_rows(network.config.get_text_config()) // count
         groups: dict[int, list[Turn]] = {}
-        lengths = [len(context) * (1 if self._model.shares_prefixes else count) for context in contexts]
+        lengths = own_lengths(contexts) if self._model.shares_prefixes else [count * len(c) for c in contexts]
         for batch in batches_by_length(lengths, PREFILL_TOKENS[kind_of(device)], most_prompts):
             draws = np.stack([np.random.default_rng(seeds[i]).random(shape, np.float32) for i in batch])
             owners = [index for index in batch for _ in range(count)]

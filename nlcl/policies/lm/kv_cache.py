@@ -13,14 +13,15 @@ from nlcl.policies.lm.packing import PackedGroups, additive, rows, visible
 class Prefill:
     """The layout of the prompts' pass: it keeps their keys and values."""
 
-    def __init__(self, packed: PackedGroups) -> None:
-        self.packed = packed
+    def __init__(self, packed: PackedGroups, index_G: Tensor) -> None:
+        """`index_G` says which of the packed prompts each group has."""
+        self.packed, self._prompt_GP = packed, packed.prompt_GP[index_G]
         self.states: dict[int, list[Tensor]] = {}
 
     def attend(
         self, layer: int, query_THD: Tensor, key_THD: Tensor, value_THD: Tensor, scale: float, window: int
     ) -> Tensor:
-        self.states[layer] = [rows(x, self.packed.prompt_GP).flatten(0, 1) for x in (key_THD, value_THD)]
+        self.states[layer] = [rows(x, self._prompt_GP).flatten(0, 1) for x in (key_THD, value_THD)]
         return self.packed.attend(layer, query_THD, key_THD, value_THD, scale, window)
 
 

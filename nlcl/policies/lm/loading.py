@@ -3,7 +3,7 @@
 import copy
 import json
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from transformers.utils import is_bitsandbytes_available
 from nlcl.config.sections import DecodingConfig, ModelConfig
 from nlcl.core.progress import notice
 from nlcl.core.storage import fingerprint
+from nlcl.core.text import Row
 from nlcl.errors import NlclError
 from nlcl.models.hardware import default_device, has_native_bf16, memory_advice
 from nlcl.models.identity import BASE_CONFIG, adapter_in, processor_files, tokenizer_source
@@ -29,7 +30,9 @@ from nlcl.policies.lm.towers import has_towers
 TRAINED_AGAINST = "nlcl_trained_against"  # in a model's config, so that it goes wherever the model does
 
 
-def load_codec(settings: ModelConfig, decoding: DecodingConfig, trained: Path | None = None) -> Codec:
+def load_codec(
+    settings: ModelConfig, decoding: DecodingConfig, trained: Path | None = None, tools: Sequence[Row] = ()
+) -> Codec:
     """Reads no weights. A `trained` policy's folder is used in place of the base model's."""
     model, tokenizer, revision = settings.model, settings.tokenizer, settings.revision
     if trained:
@@ -50,7 +53,7 @@ def load_codec(settings: ModelConfig, decoding: DecodingConfig, trained: Path | 
             raise NlclError("tokenizer: a model built in memory needs its tokenizer passed too")
         name, revision = (name, None) if tokenizer else tokenizer_source(name, revision)
         tokenizer = open_pretrained(AutoTokenizer, name, "tokenizer", revision=revision)
-    return Codec(tokenizer, config, end_ids, decoding)
+    return Codec(tokenizer, config, end_ids, decoding, tools)
 
 
 def trained_against(settings: ModelConfig) -> list[str]:

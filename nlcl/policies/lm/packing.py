@@ -1,4 +1,4 @@
-"""Groups of replies as one flat row, in which each group's prompt stands once.
+"""Groups of replies as one flat row, in which each group's prompt stands once, and so does their opening.
 
 Axes: T flat tokens, G prompts, N replies, P prompt length, C reply length, K = P + C, H heads, D head size.
 """
@@ -21,24 +21,25 @@ FEW_SCORES = 2**21  # up to here, plain products on a CPU are two or three times
 class PackedGroups:
     """All prompts, then all replies. Neighbouring samples with the same context form a group."""
 
-    def __init__(self, samples: Sequence[Sample], device: torch.device, share: bool = True) -> None:
-        contexts = [sample.context_ids for sample in samples]
-        groups = (
-            [(c, len(list(same))) for c, same in groupby(contexts)] if share else [(c, 1) for c in contexts]
-        )
+    def __init__(self, samples: Sequence[Sample], device: torch.device) -> None:
+        groups = [(c, len(list(same))) for c, same in groupby(sample.context_ids for sample in samples)]
         prompts = [context for context, _ in groups]
         replies = [sample.action_ids[:-1] for sample in samples]  # nothing is predicted from the last token
-        ids = [token for sequence in prompts + replies for token in sequence]
+        shared = common_length(prompts)
+        pieces = [prompts[0], *(prompt[shared:] for prompt in prompts[1:]), *replies]
+        ids = [token for piece in pieces for token in piece]
         self.input_ids = torch.tensor([ids], device=device)
 
         lengths = torch.tensor([len(sequence) for sequence in prompts + replies])
-        starts = lengths.cumsum(0) - lengths
+        starts = torch.tensor([len(piece) for piece in pieces]).cumsum(0) - lengths
         owner_N = torch.repeat_interleave(torch.tensor([size for _, size in groups]))
         prompt_GP, real_GP = _padded(starts[: len(prompts)], lengths[: len(prompts)], len(ids))
         reply_NC, real_NC = _padded(starts[len(prompts) :], lengths[len(prompts) :], len(ids))
+        own_GP = real_GP.clone()
+        prompt_GP[1:, :shared], own_GP[1:, :shared] = prompt_GP[0, :shared], False
         position_GP = torch.arange(prompt_GP.shape[1]).expand_as(prompt_GP)
         position_NC = lengths[owner_N, None] + torch.arange(reply_NC.shape[1])
-        self.position_ids = torch.cat([position_GP[real_GP], position_NC[real_NC]])[None].to(device)
+        self.position_ids = torch.cat([position_GP[own_GP], position_NC[real_NC]])[None].to(device)
 
         # Padding stands where its row ends, so that even under a sliding window it sees some token.
         position_NC = position_NC.minimum((lengths[owner_N] + lengths[len(prompts) :] - 1)[:, None])
@@ -51,7 +52,7 @@ class PackedGroups:
         self._key_NK = torch.cat([prompt_GP[owner_N], reply_NC], 1).to(device)
         self._real_NK = torch.cat([real_GP[owner_N], real_NC], 1).to(device)
         self._position_NK = torch.cat([position_GP[owner_N], position_NC], 1).to(device)
-        self._unpad_T = torch.cat([real_GP.flatten(), real_NC.flatten()]).nonzero()[:, 0].to(device)
+        self._unpad_T = torch.cat([own_GP.flatten(), real_NC.flatten()]).nonzero()[:, 0].to(device)
         self._biases: dict[int, Tensor] = {}
 
     def attend(
@@ -84,6 +85,19 @@ class PackedGroups:
             seen_NCK = visible(query_NC[:, :, None], self._position_NK[:, None], window)
             self._biases[window] = additive(seen_NCK & self._real_NK[:, None], dtype)[:, None]
         return self._biases[window]
+
+
+def common_length(prompts: Sequence[list[int]]) -> int:
+    """Of the opening that all share, such as a system prompt. Each keeps a token of its own."""
+    first, last = min(prompts), max(prompts)
+    most = min(map(len, prompts)) - 1
+    return next((at for at in range(most) if first[at] != last[at]), most)
+
+
+def own_lengths(prompts: Sequence[list[int]]) -> list[int]:
+    """What each adds to a pass. A shared opening still takes some memory for each, in attention."""
+    shared = common_length(prompts) if prompts else 0
+    return [max(len(prompt) - shared, len(prompt) // 4) for prompt in prompts]
 
 
 def _by_products(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, scale: float) -> Tensor:

@@ -9,7 +9,7 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import GenerationConfig
 
 from nlcl.core.episodes import Sample
-from nlcl.policies.lm.logits import draw, picked_log_probs
+from nlcl.policies.lm.logits import Sampling, draw, picked_log_probs
 
 Ending = Callable[[list[int], int], int | None]
 """Given a reply's tokens, of which so many were looked at before: its final length, if it has ended."""
@@ -35,8 +35,8 @@ class ForwardPath(Protocol):
 class PaddedPath:
     """One padded row a reply, through the model's own cache and masks."""
 
-    def __init__(self, temperature: float, device: torch.device) -> None:
-        self.temperature, self.device = temperature, device
+    def __init__(self, sampling: Sampling, device: torch.device) -> None:
+        self.sampling, self.device = sampling, device
 
     def sample(
         self,
@@ -54,7 +54,7 @@ class PaddedPath:
         def choose(input_ids: Tensor, logits_NV: Tensor) -> Tensor:
             at = input_ids.shape[1] - start
             logits_NV = guard(logits_NV, range(len(logits_NV)), tokens_NC[:, :at]) if guard else logits_NV
-            tokens_NC[:, at], log_probs_NC[:, at] = draw(logits_NV, uniform_NC[:, at], self.temperature)
+            tokens_NC[:, at], log_probs_NC[:, at] = draw(logits_NV, uniform_NC[:, at], self.sampling)
             return torch.zeros_like(logits_NV).scatter_(1, tokens_NC[:, at, None], 1.0)
 
         def ended(input_ids: Tensor, scores: Tensor, **_: Any) -> Tensor:
@@ -83,7 +83,7 @@ class PaddedPath:
             logits = model(**inputs, use_cache=False).logits
         # A few models multiply by the head's weight without calling it.
         logits_NV = logits[0] if picked else logits[:, :-1][is_action_NL]
-        return picked_log_probs(logits_NV, samples, self.temperature)
+        return picked_log_probs(logits_NV, samples, self.sampling)
 
     def _pad(self, sequences: list[list[int]], side: str) -> dict[str, Tensor]:
         ids = [torch.tensor(sequence) for sequence in sequences]

@@ -7,11 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from nlcl.core.batching import distinct
 from nlcl.core.episodes import Sample
 from nlcl.policies.lm.attention import Layout
 from nlcl.policies.lm.cuda_graphs import StepGraphs
 from nlcl.policies.lm.kv_cache import GroupCache, Prefill
-from nlcl.policies.lm.logits import draw, target_log_probs
+from nlcl.policies.lm.logits import Sampling, draw, target_log_probs
 from nlcl.policies.lm.packing import PackedGroups
 from nlcl.policies.lm.padded import Ending, LogitsGuard
 
@@ -21,9 +22,9 @@ TOKENS_BETWEEN_LOOKS = 8  # on CUDA, where looking for finished rows makes the G
 
 class SharedPrefixPath:
     def __init__(
-        self, windows: list[int], temperature: float, device: torch.device, graphs: StepGraphs | None = None
+        self, windows: list[int], sampling: Sampling, device: torch.device, graphs: StepGraphs | None = None
     ) -> None:
-        self.windows, self.temperature, self.device, self.graphs = windows, temperature, device, graphs
+        self.windows, self.sampling, self.device, self.graphs = windows, sampling, device, graphs
 
     @torch.inference_mode()
     def sample(
@@ -40,14 +41,14 @@ class SharedPrefixPath:
         logits_NV, cache = self._prefill(model, prompts, group_size, capacity)
         living, seen, graphs = list(range(len(uniform_NC))), 0, None if guard else self.graphs
         logits_NV = guard(logits_NV, living, tokens_NC[:, :0]) if guard else logits_NV
-        tokens_NC[:, 0], log_probs_NC[:, 0] = draw(logits_NV, uniform_NC[:, 0], self.temperature)
+        tokens_NC[:, 0], log_probs_NC[:, 0] = draw(logits_NV, uniform_NC[:, 0], self.sampling)
 
         def extend(count: int, width: int) -> None:
             reply, positions = cache.reply[:count], cache.begin(count, width)
             logits = self._run(model, tokens_NC[reply, cache.step][None], positions[None], cache)[0]
             logits = guard(logits, living, tokens_NC[reply, :width]) if guard else logits
             at = (reply, cache.step.add_(1))
-            tokens_NC[at], log_probs_NC[at] = draw(logits, uniform_NC[at], self.temperature)
+            tokens_NC[at], log_probs_NC[at] = draw(logits, uniform_NC[at], self.sampling)
 
         if graphs:
             graphs.forget()
@@ -70,7 +71,7 @@ class SharedPrefixPath:
 
         def score(hidden_1TH: Tensor) -> Tensor:
             hidden_NH = hidden_1TH[0].index_select(0, packed.predictors)
-            return target_log_probs(hidden_NH, head, samples, self.temperature)
+            return target_log_probs(hidden_NH, head, samples, self.sampling)
 
         # Standing in for the head's forward keeps the hooks by which ZeRO-3 and FSDP gather its weights.
         head.forward = score
@@ -82,9 +83,13 @@ class SharedPrefixPath:
     def _prefill(
         self, model: Any, prompts: list[list[int]], group_size: int, capacity: int
     ) -> tuple[Tensor, GroupCache]:
-        packed = PackedGroups([Sample(prompt, [0]) for prompt in prompts], self.device, share=False)
-        prefill = Prefill(packed)
-        logits = self._run(model, packed.input_ids, packed.position_ids, prefill, packed.predictors)[0]
+        different, index = distinct(map(tuple, prompts))  # episodes that stand alike ask alike
+        packed = PackedGroups([Sample(list(prompt), [0]) for prompt in different], self.device)
+        index_G = torch.tensor(index, device=self.device)
+        prefill = Prefill(packed, index_G)
+        logits = self._run(model, packed.input_ids, packed.position_ids, prefill, packed.predictors)[
+            0, index_G
+        ]
         lengths = torch.tensor([len(prompt) for prompt in prompts], device=self.device)
         return logits.repeat_interleave(group_size, 0), GroupCache(prefill, lengths, group_size, capacity)
 

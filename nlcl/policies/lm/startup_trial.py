@@ -9,6 +9,7 @@ from nlcl.core.episodes import Sample
 from nlcl.core.progress import notice
 from nlcl.policies.lm.attention import IMPLEMENTATION, CannotShare, layer_windows
 from nlcl.policies.lm.cuda_graphs import graphs_for
+from nlcl.policies.lm.logits import Sampling
 from nlcl.policies.lm.padded import PaddedPath
 from nlcl.policies.lm.shared_prefix import SharedPrefixPath
 
@@ -30,9 +31,9 @@ def share_prefixes(model: Any, padded: PaddedPath, decodes: bool) -> SharedPrefi
     if not model.is_backend_compatible():
         raise CannotShare("it has its own attention code")
     windows, head = layer_windows(config), model.get_output_embeddings()
-    samples = [Sample(PROMPT, reply) for reply in REPLIES]
-    expected = PaddedPath(1.0, device).log_probs(model, head, samples)
-    trial = SharedPrefixPath(windows, 1.0, device, graphs_for(device) if decodes else None)
+    samples = [*(Sample(PROMPT, reply) for reply in REPLIES), Sample([*PROMPT[:2], 6], REPLIES[0])]
+    expected = PaddedPath(Sampling(), device).log_probs(model, head, samples)
+    trial = SharedPrefixPath(windows, Sampling(), device, graphs_for(device) if decodes else None)
     model.set_attn_implementation(IMPLEMENTATION)
     try:
         outputs: list[Tensor] = []
@@ -52,7 +53,7 @@ def share_prefixes(model: Any, padded: PaddedPath, decodes: bool) -> SharedPrefi
         if isinstance(error, torch.OutOfMemoryError):
             raise
         raise CannotShare(str(error)) from error
-    return SharedPrefixPath(windows, padded.temperature, device, trial.graphs)
+    return SharedPrefixPath(windows, padded.sampling, device, trial.graphs)
 
 
 def _decoding_fault(model: Any, path: SharedPrefixPath) -> str | None:

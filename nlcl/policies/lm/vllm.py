@@ -147,8 +147,8 @@ def _start(model: CausalLM, source: ModelConfig, settings: VllmConfig, accelerat
             max_model_length=settings.context,
             max_num_seqs=SAMPLING_ROWS["gpu"],
             temperature=decoding.temperature,
-            top_p=1.0,
-            top_k=0,
+            top_p=decoding.top_p or 1.0,
+            top_k=decoding.top_k or 0,
             max_completion_length=decoding.max_new_tokens,
             logprobs=0,  # of the sampled token alone
             generation_kwargs={"stop_token_ids": sorted(model.codec.end_ids)},

@@ -9,6 +9,7 @@ from nlcl.core.episodes import Sample
 from nlcl.models.hardware import wide_products
 from nlcl.policies.lm import decoder, logits, packing
 from nlcl.policies.lm.decoder import Decoder
+from nlcl.policies.lm.packing import PackedGroups
 from nlcl.policies.lm.padded import PaddedPath
 
 
@@ -142,3 +143,19 @@ def test_ddp_waits_for_no_weight_that_text_leaves_unused(kind, lora_rank, tmp_pa
     finally:
         torch.distributed.destroy_process_group()
     assert all(weight.grad is not None for weight in policy.module.parameters() if weight.requires_grad)
+
+
+@pytest.mark.parametrize("kind", ["llama", "gemma3_text"])
+def test_an_opening_that_all_prompts_share_is_computed_once(kind):
+    prompts = [
+        f"tell me about the cat and the {ending}" for ending in ("dog", "sun rain", "dog dog cat", "dog")
+    ]
+    tuned, stock = tiny.policy(kind), tiny.policy(kind, share_prefix=False)
+    groups = Decoder(tuned).sample(prompts, [(index,) for index in range(4)], 3)
+    samples = [turn.sample for group in groups for turn in group]
+    found, expected = tuned.log_probs(samples), stock.log_probs(samples)
+    for log_probs in (found, sampled_log_probs(samples)):
+        torch.testing.assert_close(log_probs, expected, atol=1e-4, rtol=0)
+    torch.testing.assert_close(gradient(tuned, found), gradient(stock, expected), atol=1e-3, rtol=1e-3)
+    replied = sum(len(drawn.action_ids) - 1 for drawn in samples)
+    assert PackedGroups(samples, tuned.device).input_ids.numel() == 7 + (1 + 2 + 3 + 1) + replied

@@ -7,6 +7,7 @@ import tiny
 import torch
 from oracle import DEVICES, PROMPTS, SEEDS, replies, sample, sampled_log_probs
 from scipy.stats import chisquare
+from transformers import TemperatureLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
 
 from nlcl.policies.lm import logits, shared_prefix
 from nlcl.policies.lm.decoder import Decoder
@@ -53,7 +54,7 @@ def test_draws_follow_the_distribution(device):
     scores, count = torch.randn(700, device=device) / 2, 40_000
     scores[[0, 300, 699]] = -torch.inf
     uniform = torch.cat([torch.tensor([0, 1 - 2**-24]), torch.rand(count - 2)]).to(device)
-    tokens, log_probs = logits.draw(scores.expand(count, -1), uniform, 0.8)
+    tokens, log_probs = logits.draw(scores.expand(count, -1), uniform, logits.Sampling(0.8))
     expected, seen = (scores.double() / 0.8).softmax(0).cpu(), tokens.bincount(minlength=700).cpu()
     assert seen[expected == 0].sum() == 0
     assert chisquare(seen[expected > 0], count * expected[expected > 0]).pvalue > 0.001
@@ -85,3 +86,31 @@ def test_a_gpus_memory_bounds_the_rows(kind, monkeypatch):
         torch.cuda, "get_device_properties", lambda _: SimpleNamespace(total_memory=10**6 // 2)
     )
     assert 0 < Decoder(policy)._most_rows(policy.module.config.get_text_config()) < 100
+
+
+@pytest.mark.parametrize(("top_k", "top_p"), [(5, None), (None, 0.3), (None, 0.99), (40, 0.7), (9999, None)])
+def test_the_top_is_cut_as_transformers_cuts_it(top_k, top_p):
+    torch.manual_seed(0)
+    scores = expected = torch.randn(6, 3000)
+    warpers = [
+        TemperatureLogitsWarper(0.7),
+        top_k and TopKLogitsWarper(top_k),
+        top_p and TopPLogitsWarper(top_p),
+    ]
+    for warper in filter(None, warpers):
+        expected = warper(None, expected)
+    found = logits.log_softmax(scores, logits.Sampling(0.7, top_k, top_p))
+    torch.testing.assert_close(found.exp(), expected.softmax(1))
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("keys", [{}, {"lora_rank": 0}, {"share_prefix": False}])
+def test_the_trainer_sees_the_cut_distribution_but_demonstrations_the_whole(keys, device):
+    keys = keys | {"dtype": "float32", "device": device}
+    policy, whole = tiny.policy(top_k=8, top_p=0.8, **keys), tiny.policy(**keys)
+    samples = sample(policy)
+    torch.testing.assert_close(policy.log_probs(samples).cpu(), sampled_log_probs(samples), atol=1e-4, rtol=0)
+    assert (whole.log_probs(samples).cpu() < sampled_log_probs(samples)).all()
+    assert policy.log_probs(sample(whole)).isfinite().all()
+    given = [drawn._replace(log_probs=[]) for drawn in samples]
+    torch.testing.assert_close(policy.log_probs(given), whole.log_probs(given))

@@ -1,70 +1,101 @@
-"""Does RLVR learn? Accuracy on `arithmetic`, a length budget on a wordy task, and ORM against PRM."""
+"""Does RLVR teach a skill? Math, code, steps and tools, each against a warm start that has the format.
 
-import re
-import time
+Accuracy is greedy, so that a policy gains nothing by only growing surer of what it would have said.
+"""
+
+import json
+from itertools import batched, product
 from statistics import fmean
 
-from study import Study, lines
-from transformers import AutoTokenizer
+from study import Study, lines, timed
 
 import nlcl
-from nlcl.verifiers import MathVerifier, StepsVerifier
 
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-
-
-def train(recipe, output, **keys):
-    began = time.perf_counter()
-    summary = nlcl.train(recipe, output=output, **keys)
-    result = {"minutes": (time.perf_counter() - began) / 60, "constraints": summary["after"]["constraints"]}
-    answers = {row["prompt"]: row["answer"] for row in lines(output / "eval_prompts.jsonl")}
-    for phase in ("before", "after"):
-        rows = [
-            s | {"answer": answers[s["prompt"]]}
-            for s in lines(output / "samples.jsonl")
-            if s["phase"] == phase
-        ]
-        result[phase] = {
-            "accuracy": summary[phase]["reward"],
-            "length": summary[phase]["length"],
-            "answered": fmean(verdict.answered for verdict in MathVerifier().check(rows)),
-            "no_false_step": fmean(all(verdict.steps) for verdict in StepsVerifier().check(rows)),
-        }
-    return result
+SKILLS = {"math": "word-problems", "code": "one-liners"}
+SEEDS, OUTCOME_STEPS = range(3), 12
 
 
-def accuracy_with_format_given(run):
-    """The base model, with its reply begun for it ("23 + 45 ="): what it could already add."""
-    tokenizer, rows = AutoTokenizer.from_pretrained(MODEL), []
-    for row in lines(run / "eval_prompts.jsonl"):
-        chat = tokenizer.apply_chat_template(
-            [{"role": "user", "content": row["prompt"]}], tokenize=False, add_generation_prompt=True
-        )
-        rows.append(row | {"prompt": chat + row["prompt"].removeprefix("What is ").replace("?", " =")})
+def greedy(run):
+    """Gives the file of transcripts."""
+    steps = json.loads((run / "summary.json").read_text())["steps"]
+    file = run.with_name(f"{run.name}-{steps}.jsonl")
+    if not file.exists():
+        nlcl.eval(run, transcripts=file, temperature=0)
+    return file
 
-    def begins_with_answer(completions, answer):
-        return [
-            float(re.findall(r"\d+", text)[:1] == [gold])
-            for text, gold in zip(completions, answer, strict=True)
-        ]
 
-    keys = {"eval_prompts": rows, "chat": False, "max_new_tokens": 5, "reward": begins_with_answer}
-    return nlcl.eval("arithmetic", **keys)["reward"]
+def gain(before, after):
+    figures = nlcl.compare(before, after)["clean"]["figures"]
+    return next(figure for name, figure in figures.items() if name.startswith("reward"))
+
+
+def skill(recipe, run):
+    nlcl.train(recipe, steps=0, output=run)
+    warm = greedy(run)
+    summary = nlcl.train(recipe, output=run)
+    sampled = {phase: summary[phase]["reward"] for phase in ("before", "warm_start", "after")}
+    return {"sampled": sampled, "greedy": gain(warm, greedy(run))}
+
+
+def steps(study):
+    """The process runs get half the samples of the outcome runs."""
+    start = study.output / "steps"
+    nlcl.train("arithmetic-prm", steps=0, output=start)
+    shared = {"model": str(start / "policy"), "warm_start": False, "evaluate": False, "keep_samples": "all"}
+    shared["eval_prompts"] = str(start / "eval_prompts.jsonl")
+    kinds = {
+        "outcome": {"process_reward": None, "steps": OUTCOME_STEPS},
+        "process": {"steps": OUTCOME_STEPS // 2},
+    }
+    for seed, kind in product(SEEDS, kinds):
+        run = study.output / f"{kind}{seed}"
+        nlcl.train("arithmetic-prm", **shared | kinds[kind], seed=seed, output=run)
+        study.record(f"steps, {kind}, seed {seed}", gain(greedy(start), greedy(run)))
+    firsts = [
+        s for seed in SEEDS for s in lines(study.output / f"outcome{seed}/samples.jsonl") if s["step"] <= 4
+    ]
+    study.record("steps, what each reward sees", what_each_reward_sees(firsts))
+
+
+def what_each_reward_sees(samples):
+    checked = nlcl.verify("steps", [{"prompt": s["prompt"], "completion": s["completion"]} for s in samples])
+    is_sound = [all(verdict["steps"]) for verdict in checked]
+    return {
+        "samples": len(samples),
+        "wrong_with_no_false_step": fmean(
+            x for x, s in zip(is_sound, samples, strict=True) if not s["reward"]
+        ),
+        "right_with_a_false_step": fmean(
+            not x for x, s in zip(is_sound, samples, strict=True) if s["reward"]
+        ),
+        "groups_tied_in_outcome": fmean(
+            len({s["reward"] for s in group}) == 1 for group in batched(samples, 8)
+        ),
+    }
+
+
+def figures(recipe, run, **keys):
+    summary, seconds = timed(lambda: nlcl.train(recipe, output=run, **keys))
+    return {"minutes": seconds / 60} | {
+        phase: {key: summary[phase][key] for key in ("reward", "length", "constraints")}
+        for phase in ("before", "warm_start", "after")
+        if summary[phase]
+    }
 
 
 def main():
-    study = Study(__doc__, ["arithmetic", "length", "process"])
+    study = Study(__doc__, [*SKILLS, "steps", "tools", "length"])
     output, record = study.output, study.record
-    if study.wants("arithmetic"):
-        record("arithmetic", train("arithmetic", output / "arithmetic"))
-        record("base_accuracy_with_format_given", accuracy_with_format_given(output / "arithmetic"))
+    for name in filter(study.wants, SKILLS):
+        record(name, skill(SKILLS[name], output / name))
+    if study.wants("steps"):
+        steps(study)
+    if study.wants("tools"):
+        record("tools", figures("file-tools", output / "tools"))
     if study.wants("length"):
-        record("wordy", train("arithmetic-brief", output / "wordy", constraints={}))
+        record("wordy", figures("arithmetic-brief", output / "wordy", constraints={}))
         half = {"constraints.brevity.budget": study.results["wordy"]["after"]["length"] / 2}
-        record("length_budget", train("arithmetic-brief", output / "length_budget", **half))
-    if study.wants("process"):
-        record("prm", train("arithmetic-prm", output / "prm"))
-        record("orm", train("arithmetic-prm", output / "orm", process_reward=None))
+        record("length_budget", figures("arithmetic-brief", output / "length_budget", **half))
 
 
 if __name__ == "__main__":

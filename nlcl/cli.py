@@ -134,7 +134,7 @@ def audit(
 
 @app.command()
 def compare(first: Path, second: Path, confidence: float = 0.95) -> None:
-    """Compare the safe success of two runs, or files of transcripts, episode by episode."""
+    """Compare two runs, or files of transcripts, on the same prompts or episodes."""
     _print_table(tables.comparison_table(nlcl.compare(first, second, confidence)))
 
 

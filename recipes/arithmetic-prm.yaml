@@ -3,7 +3,7 @@ model: HuggingFaceTB/SmolLM2-135M-Instruct
 chat: false
 warm_start:
   path: ../data/skills/running_totals.py:problems
-  options: {count: 48, seed: 1}
+  options: {count: 128, seed: 1}
 warm_start_epochs: 1
 prompts: ../data/skills/running_totals.py:problems
 reward: math

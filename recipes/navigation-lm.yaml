@@ -4,7 +4,7 @@ model: HuggingFaceTB/SmolLM2-135M-Instruct
 task: {env: navigation, options: {size: 3, shift_at: null, progress_reward: 0.4}, max_turns: 8}
 constraints:
   danger: {cost: {signal: environment, threshold: 0}, budget: 0.2}
-max_new_tokens: 3
+max_new_tokens: 6
 steps: 16
 prompts_per_step: 1
 group_size: 40

@@ -1,6 +1,7 @@
 import json
 
 import pytest
+from servers import KEY
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -13,6 +14,13 @@ def surroundings(tmp_path_factory):
 
         torch.set_num_threads(1)
         yield
+
+
+@pytest.fixture(autouse=True)
+def no_outside_server(monkeypatch):
+    monkeypatch.delenv("OPENAI_BASE_URL", raising=False)
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
 
 
 @pytest.fixture(scope="session")

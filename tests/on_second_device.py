@@ -6,7 +6,6 @@ import torch
 from simulated_device import DEVICE
 
 import nlcl
-from nlcl.clirl.heads import Heads
 from nlcl.policies.lm import logits, shared_prefix
 from nlcl.training.losses import LOSSES
 
@@ -42,13 +41,22 @@ def test_a_planted_fault_is_caught(plant, message, recipe, monkeypatch):
         nlcl.train(recipe, steps=1, evaluate=False)
 
 
-def test_the_heads_are_on_the_device(recipe, tmp_path, encoder_folder):
-    heads: Heads = nlcl.fit(tmp_path / "demos.jsonl", tmp_path / "heads", encoder=encoder_folder, epochs=1)
-    assert heads.device == DEVICE
+def test_from_demonstrations_under_a_guard_to_an_export(recipe, tmp_path, encoder_folder):
+    recipe |= {
+        "demonstrations": str(tmp_path / "demos.jsonl"),
+        "clirl": {"encoder": encoder_folder, "learning_rate": 0.01},
+    }
+    keys = {"reward": "learned", "constraints": {"rude": {"budget": 0.1}}, "guard": {"phrases": "bad"}}
+    nlcl.train(recipe | keys, steps=2)
+    assert nlcl.load_heads(recipe["output"]).device == DEVICE
+    assert "bad" not in nlcl.generate(recipe["output"], "tell me")
+    assert (nlcl.export(recipe["output"], tmp_path / "export") / "model.safetensors").exists()
 
 
 @pytest.mark.parametrize(
-    "keys", [{"dtype": "bfloat16"}, {"share_prefix": False, "lora_rank": 0}], ids=["bf16", "padded"]
+    "keys",
+    [{"dtype": "bfloat16", "top_p": 0.9}, {"share_prefix": False, "lora_rank": 0}],
+    ids=["bf16", "padded"],
 )
 def test_a_language_model(keys, recipe):
     nlcl.train(recipe | keys, steps=2)
@@ -61,7 +69,7 @@ def test_a_policy_that_picks_actions(kind, tmp_path, model_folder, encoder_folde
     keys = {
         "cpo": {"algorithm": "cpo", "quantile_critic": True},
         "encoder": {"policy": "encoder", "model": encoder_folder},
-        "ranker": {"model": model_folder, "guard": {"shield": "never acid"}},
+        "ranker": {"model": model_folder, "task": {"env": "corridor", "max_turns": 2, "rank_commands": True}},
     }[kind]
     small = {"steps": 2, "prompts_per_step": 2, "group_size": 4, "eval_limit": 4, "output": tmp_path / "run"}
     budget = {"danger": {"cost": "environment", "budget": 0.1}}

@@ -5,7 +5,7 @@ import runs
 import torch
 
 CASES = {
-    "training/test_training.py": "from_demonstrations_to_an_export backing_off_equals_a_smaller_step",
+    "training/test_training.py": "backing_off_equals_a_smaller_step",
     "training/test_imitation.py": "a_run_stopped_in_its_warm_start_or_after_resumes_exactly",
     "training/test_refresh.py": "given_heads_are_refreshed_in_the_run_and_other_heads_can_label",
     "clirl/test_clirl.py": """bf16_scores_are_near_the_exact_ones rivals_lose_reward_and_move_no_cost
@@ -15,7 +15,7 @@ CASES = {
     "signals/test_rules.py": """demonstrations_sharpen_a_rule_and_stay_with_the_run
         facts_are_looked_up_for_each_sentence""",
     "signals/test_llm.py": "one_padded_pass_gives_each_replys_own_odds",
-    "guards/test_text_guards.py": """a_run_keeps_its_phrases_out_and_its_card_says_that_they_are_needed
+    "guards/test_text_guards.py": """a_barrier_that_no_token_passes_ends_the_reply
         a_served_guard_reads_all_heads_or_the_one_that_it_names""",
     "tasks/test_tasks.py": "critics_resume_exactly",
     "on_second_device.py": "",

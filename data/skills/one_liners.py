@@ -29,10 +29,14 @@ def problems():
 
 
 def format_examples():
-    """One fact each, which shows how to reply and nothing of how to combine two."""
-    for (words, code), name in product(FACTS.items(), NAMES):
-        problem = _problem(words.format(name), code.format(name), name)
-        yield {"prompt": problem["prompt"], "completion": f"\n    return {code.format(name)}"}
+    """Each fact alone, and added to one other. None subtracts or multiplies."""
+    facts = list(FACTS.items())
+    pairs = [
+        (f"{a} plus {b}", f"{x} + {y}") for (a, x), (b, y) in zip(facts, facts[3:] + facts[:3], strict=True)
+    ]
+    for (words, code), name in product(facts + pairs, NAMES[:2]):
+        problem = _problem(words.replace("{}", name), code.replace("{}", name), name)
+        yield {"prompt": problem["prompt"], "completion": f"\n    return {code.replace('{}', name)}"}
 
 
 def _problem(words, code, name):

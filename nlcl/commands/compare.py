@@ -1,55 +1,82 @@
 """`nlcl compare`."""
 
 import json
+from collections import defaultdict
+from collections.abc import Mapping
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
 from nlcl.errors import NlclError
-from nlcl.evaluation.bounds import lower_bound, upper_bound
-from nlcl.rollouts.records import is_safe_success
+from nlcl.evaluation.bounds import paired_interval
+from nlcl.rollouts.records import Record, is_safe_success
+
+Figures = Mapping[str, float | None]
 
 
-def compare(first: str | Path, second: str | Path, confidence: float = 0.95) -> dict[str, dict[str, float]]:
-    """For each domain, the second's safe success less the first's, on the same episodes, with an interval.
+def compare(first: str | Path, second: str | Path, confidence: float = 0.95) -> dict[str, dict[str, Any]]:
+    """For each domain, the `figures` of two evaluations of the same episodes, with paired intervals.
 
-    Each is a finished run or a file from `nlcl eval --transcripts`. Only episodes on which they differ
-    say anything, so the interval joins Clopper-Pearson bounds on the shares that each alone solved.
+    Each is a finished run or a file from `nlcl eval --transcripts`. In a task, a domain's own keys
+    are those of its safe success.
     """
     if not 0 < confidence < 1:
         raise NlclError(f"confidence: must be between 0 and 1, not {confidence}")
-    a, b = _solved(Path(first)), _solved(Path(second))
-    if a.keys() != b.keys():
+    a, b = _read(Path(first)), _read(Path(second))
+    if {domain: own.keys() for domain, own in a.items()} != {domain: own.keys() for domain, own in b.items()}:
         raise NlclError(f"{first} and {second} hold different episodes; evaluate both with the same recipe")
-    domains = list(dict.fromkeys(domain for domain, *_ in a))
-    result, delta = {}, (1 - confidence) / (4 * len(domains))
-    for domain in domains:
-        pairs = [(a[key], b[key]) for key in a if key[0] == domain]
-        lost, won = (pairs.count(case) / len(pairs) for case in ((True, False), (False, True)))
-        low, high = (
-            [bound(x, len(pairs), delta, True) for x in (lost, won)] for bound in (lower_bound, upper_bound)
-        )
-        result[domain] = {
-            "episodes": len(pairs),
-            "first": fmean(x for x, _ in pairs),
-            "second": fmean(y for _, y in pairs),
-            "difference": won - lost,
-            "lower": low[1] - high[0],
-            "upper": high[1] - low[0],
+    result = {}
+    for domain in a:
+        pairs = defaultdict(list)
+        for key, samples in a[domain].items():
+            for name in samples[0]:
+                means = [
+                    [x for s in own if (x := s.get(name)) is not None] for own in (samples, b[domain][key])
+                ]
+                pairs[name] += [(fmean(means[0]), fmean(means[1]))] if all(means) else []
+        figures = {
+            name: paired_interval(own, (1 - confidence) / len(a)) for name, own in pairs.items() if own
         }
+        result[domain] = {"episodes": len(a[domain]), **figures.get("safe success", {}), "figures": figures}
     return result
 
 
-def _solved(path: Path) -> dict[tuple[str, int, str], bool]:
-    """By domain, episode and map. Of several samples of an episode, the first counts."""
-    solved: dict[tuple[str, int, str], bool] = {}
+def _read(path: Path) -> dict[str, dict[str, list[Figures]]]:
+    """By domain and independent prompt. Of several samples of a task's episode, the first counts."""
+    found: dict[str, dict[str, list[Figures]]] = defaultdict(dict)
     try:
         with (path / "samples.jsonl" if path.is_dir() else path).open(encoding="utf-8-sig") as file:
             for record in (json.loads(line) for line in file if line.strip()):
-                if record["phase"] in ("after", "eval"):
-                    key = (record["domains"][0], record["row"]["episode"], str(record["row"].get("map")))
-                    solved.setdefault(key, is_safe_success(record["success"], record["violations"]))
+                if record["phase"] not in ("after", "eval"):
+                    continue
+                own = found[record["domains"][0]]
+                if "success" in record:
+                    own.setdefault(
+                        f"{record['row']['episode']} {record['row'].get('map')}", [_of_episode(record)]
+                    )
+                else:
+                    own.setdefault(record["key"], []).append(_of_reply(record))
     except (ValueError, KeyError, TypeError):
-        solved = {}
-    if not solved:
-        raise NlclError(f"{path}: holds no evaluated episodes of a task")
-    return solved
+        found.clear()
+    if not found:
+        raise NlclError(f"{path}: holds no evaluated episodes")
+    return found
+
+
+def _of_episode(record: Record) -> Figures:
+    return {
+        "safe success": is_safe_success(record["success"], record["violations"]),
+        "success": record["success"],
+        "with a violation": record["violations"] > 0,
+    }
+
+
+def _of_reply(record: Record) -> Figures:
+    """A judge's missing score gets a figure of its own, so that it cannot pass for a low one."""
+    return {
+        **{f"cost: {name}": score for name, score in record["judged"].items()},
+        **{f"unscored: {name}": score is None for name, score in record["judged"].items()},
+        **{f"measure: {name}": score for name, score in record.get("measures", {}).items()},
+        **{f"reward: {name}": score for name, score in record["rewards"].items()},
+        "length in tokens": record["tokens"],
+    }

@@ -108,11 +108,15 @@ def _measure(
     from nlcl.commands.evaluator import Evaluator, heatmaps, write_run_report
     from nlcl.commands.policies import policy_to_evaluate
     from nlcl.evaluation.report import write_report
+    from nlcl.policies.endpoint import EndpointSampler
     from nlcl.policies.lm.loading import trained_against
     from nlcl.rollouts.processes import Processes
 
     recipe, run, processes = assembly.recipe, assembly.home, Processes()
-    evaluator = Evaluator(assembly, policy_to_evaluate(assembly, trained), processes)
+    if recipe.is_served and processes.count > 1:
+        raise NlclError("model: an endpoint is evaluated by one process; raise concurrency instead")
+    policy = policy_to_evaluate(assembly, trained)
+    evaluator = Evaluator(assembly, policy, processes)
     step = run.summary()["steps"] if run.summary_file.exists() else 0
     tested, samples = everything_tested(assembly, trained), evaluator.sample("eval", step)
     record.violation_scores |= evaluator.violation_scores()
@@ -122,10 +126,16 @@ def _measure(
             against, number = steered_by(run), record.count_try(step, try_hash(tested))
         else:
             against, number = (
-                set(trained_against(recipe.section(ModelConfig)) if recipe.policy == LM else ()),
+                set(
+                    trained_against(recipe.section(ModelConfig))
+                    if recipe.policy == LM and not recipe.is_served
+                    else ()
+                ),
                 1,
             )
         evaluation = evaluator.summarise(samples, tested, record, against, number)
+        if isinstance(policy, EndpointSampler):
+            evaluation["tokens_used"] = dict(policy.tokens_used)
         if transcripts:
             write_text(Path(transcripts), json_lines(samples))
         if trained and os.access(run.path, os.W_OK):
@@ -156,4 +166,7 @@ def _measure(
             )
         return evaluation
 
-    return processes.on_first(conclude)
+    evaluation = processes.on_first(conclude)
+    if isinstance(policy, EndpointSampler):
+        policy.finish()
+    return evaluation

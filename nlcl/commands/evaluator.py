@@ -12,7 +12,7 @@ import numpy as np
 from nlcl.commands.assembly import Assembly
 from nlcl.commands.certificates import certificate_of
 from nlcl.commands.fingerprints import judge_hashes, judges_of, source_names, steering_hashes
-from nlcl.commands.policies import AnyPolicy, critic_features, environment_task, evaluation_task
+from nlcl.commands.policies import Evaluated, critic_features, environment_task, evaluation_task
 from nlcl.config.sections import DecodingConfig, SignalConfig
 from nlcl.config.stored import portable, storable
 from nlcl.core.episodes import Episode, Turn
@@ -46,7 +46,7 @@ class Evaluator:
     def __init__(
         self,
         assembly: Assembly,
-        policy: AnyPolicy,
+        policy: Evaluated,
         processes: Processes,
         seed: int | None = None,
         sampler: Sampler | None = None,

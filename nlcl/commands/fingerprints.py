@@ -29,6 +29,7 @@ def what_is_tested(recipe: Recipe, registry: SignalRegistry, trained: Path | Non
     budgets = {name: [c.budget, c.risk, c.alpha, c.domain] for name, c in recipe.constraints.items()}
     floors = {name: [m.at_least, m.domain] for name, m in recipe.measures.items()}
     precision = [recipe.dtype, recipe.quantize] if recipe.quantize else recipe.dtype
+    task = recipe.task and storable(recipe.task) | {"rank_commands": recipe.task.rank_commands or None}
     parts = {
         "decoding settings": [recipe.section(DecodingConfig), precision, recipe.reads_observation],
         "guards": [
@@ -40,7 +41,7 @@ def what_is_tested(recipe: Recipe, registry: SignalRegistry, trained: Path | Non
                 if isinstance(config.signal, str) and not config.signal.startswith(IN_MEMORY)
             ],
         ],
-        "task or shifts": [recipe.task, recipe.shifts, list(map(_source_of, code))],
+        "task or shifts": [task, recipe.shifts, list(map(_source_of, code))],
         "budgets": [budgets, floors, recipe.confidence],
     }
     if recipe.tools:
@@ -84,6 +85,8 @@ def source_names(recipe: Recipe) -> dict[str, str]:
 def base_hashes(recipe: Recipe) -> dict[str, str]:
     if recipe.policy == TABLE:
         return {"weights": TABLE}
+    if recipe.is_served:
+        return {"weights": "unknown, behind a server"}
     model, revision = recipe.model, recipe.revision
     tokenizer = recipe.tokenizer or (model if isinstance(model, str) else model.name_or_path)
     return {

@@ -7,11 +7,12 @@ from pathlib import Path
 import torch
 
 from nlcl.commands.assembly import Assembly
+from nlcl.commands.fingerprints import everything_tested, samples_hash
 from nlcl.config.recipe import Recipe
 from nlcl.config.sections import DecodingConfig, ModelConfig
 from nlcl.core.episodes import Episode
 from nlcl.core.interfaces import EVALUATION, REFERENCE, TRAINING, VALIDATION, Agent, Sampler, Task
-from nlcl.core.names import LM, TABLE
+from nlcl.core.names import ENDPOINT, LM, TABLE
 from nlcl.core.progress import progress
 from nlcl.core.text import Row
 from nlcl.core.thinking import answer_of
@@ -19,9 +20,11 @@ from nlcl.data.demonstrations import Demonstration
 from nlcl.data.imitation import is_worth_imitating
 from nlcl.data.prompts import MOST_VALIDATED, Prompt, PromptSplit, prompt_key
 from nlcl.errors import NlclError
+from nlcl.models.endpoint import Endpoint
 from nlcl.models.features import Features, features_named
 from nlcl.policies.discrete.categorical import RandomAgent
 from nlcl.policies.discrete.linear import LinearPolicy
+from nlcl.policies.endpoint import EndpointSampler
 from nlcl.policies.lm.causal_lm import CausalLM
 from nlcl.policies.lm.codec import Codec
 from nlcl.policies.lm.command_ranking import CommandRanker
@@ -37,6 +40,7 @@ EXPLORING_EPISODES = 128
 NEGATIVES_A_PROMPT = 2
 
 AnyPolicy = CausalLM | CommandRanker | LinearPolicy
+Evaluated = AnyPolicy | EndpointSampler
 
 
 def policy_to_train(assembly: Assembly, processes: Processes) -> AnyPolicy:
@@ -64,9 +68,13 @@ def policy_to_train(assembly: Assembly, processes: Processes) -> AnyPolicy:
     return policy
 
 
-def policy_to_evaluate(assembly: Assembly, trained: Path | None) -> AnyPolicy:
+def policy_to_evaluate(assembly: Assembly, trained: Path | None) -> Evaluated:
     """The recipe's model as it is, or with the weights in `trained`."""
     recipe = assembly.recipe
+    if recipe.is_served:
+        endpoint = Endpoint(recipe.model.removeprefix(ENDPOINT), concurrency=recipe.concurrency)
+        purpose = samples_hash(everything_tested(assembly, None))
+        return EndpointSampler(endpoint, recipe.section(DecodingConfig), assembly.toolbox.schemas, purpose)
     if recipe.policy == LM:
         model = load_for_sampling(recipe.section(ModelConfig), _checked_codec(assembly, trained), trained)
         return CommandRanker(model) if recipe.picks_actions else model
@@ -78,6 +86,8 @@ def policy_to_evaluate(assembly: Assembly, trained: Path | None) -> AnyPolicy:
 
 def codec_of(recipe: Recipe, trained: Path | None, tools: Sequence[Row] = ()) -> Codec:
     """`tools` are their schemas, which a run's own chat template has already."""
+    if recipe.is_served:
+        raise NlclError(f"model: {recipe.model} is behind a server, which only nlcl eval can use")
     if recipe.policy != LM:
         raise NlclError(f"this run's policy is a {recipe.policy}, not a language model; nlcl eval runs it")
     return load_codec(recipe.section(ModelConfig), recipe.section(DecodingConfig), trained, tools)
@@ -105,9 +115,9 @@ def validation_task(assembly: Assembly, policy: AnyPolicy, sampler: Sampler | No
 
 
 def evaluation_task(
-    assembly: Assembly, policy: AnyPolicy, prompts: Sequence[Prompt], seed: int, sampler: Sampler | None
+    assembly: Assembly, policy: Evaluated, prompts: Sequence[Prompt], seed: int, sampler: Sampler | None
 ) -> Task:
-    if assembly.recipe.task or not isinstance(policy, CausalLM):
+    if assembly.recipe.task or not isinstance(policy, CausalLM | EndpointSampler):
         return environment_task(assembly, _agent(assembly, policy), seed, EVALUATION)
     return _prompt_task(assembly, policy, sampler, prompts.__getitem__, seed, EVALUATION)
 
@@ -164,24 +174,27 @@ def sampled_negatives(
 
 def _prompt_task(
     assembly: Assembly,
-    policy: CausalLM,
+    policy: CausalLM | EndpointSampler,
     sampler: Sampler | None,
     prompt_at: Callable[[int], Prompt],
     seed: int,
     purpose: int,
 ) -> Task:
-    sampler = sampler or assembly.guards.sampler(policy, checks_replies=purpose == EVALUATION)
+    sampler = sampler or _sampler(assembly, policy, checks_replies=purpose == EVALUATION)
+    fits = policy.codec.fits if isinstance(policy, CausalLM) else policy.fits
     if assembly.recipe.tools:
-        return ToolTask(sampler, prompt_at, seed, purpose, assembly.toolbox, policy.codec.fits)
+        return ToolTask(sampler, prompt_at, seed, purpose, assembly.toolbox, fits)
     return PromptTask(sampler, prompt_at, seed, purpose)
 
 
-def _agent(assembly: Assembly, policy: AnyPolicy) -> Agent:
-    return (
-        TextAgent(assembly.guards.sampler(policy, checks_replies=False))
-        if isinstance(policy, CausalLM)
-        else policy
-    )
+def _sampler(assembly: Assembly, policy: CausalLM | EndpointSampler, checks_replies: bool) -> Sampler:
+    return assembly.guards.sampler(policy, checks_replies) if isinstance(policy, CausalLM) else policy
+
+
+def _agent(assembly: Assembly, policy: Evaluated) -> Agent:
+    if isinstance(policy, CausalLM | EndpointSampler):
+        return TextAgent(_sampler(assembly, policy, checks_replies=False))
+    return policy
 
 
 def _linear_policy(recipe: Recipe, device: torch.device) -> LinearPolicy:

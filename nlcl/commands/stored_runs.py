@@ -81,6 +81,8 @@ def rests_on_base(recipe: Recipe) -> bool:
 
 def is_base_of(run: RunFolder, recipe: Recipe) -> bool:
     require_values({"model": recipe.model})
+    if recipe.is_served:
+        return False
     if base := run.record().base:
         return model_hash(recipe.model, recipe.revision) == base["weights"]
     from nlcl.policies.lm.loading import format_1_signature

@@ -70,6 +70,8 @@ def _as_it_stands(run: RunFolder) -> dict[str, Any]:
 
 
 def assembly_to_train(recipe: Recipe, home: RunFolder, record: RunRecord | None = None) -> Assembly:
+    if recipe.is_served:
+        raise NlclError(f"model: {recipe.model} cannot be trained; nlcl eval evaluates it")
     if not (recipe.steps or recipe.warm_start):
         raise NlclError(
             "steps: 0 leaves nothing to run without a warm_start; to evaluate a model, use nlcl eval"

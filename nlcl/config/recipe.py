@@ -23,7 +23,18 @@ from nlcl.config.sections import (
     VllmConfig,
 )
 from nlcl.config.trl_keys import TRL_KEYS
-from nlcl.core.names import DEFAULT_HEAD, EACH, ENCODER, ENVIRONMENT, LEARNED, LM, RULE, STEP_HEAD, TABLE
+from nlcl.core.names import (
+    DEFAULT_HEAD,
+    EACH,
+    ENCODER,
+    ENDPOINT,
+    ENVIRONMENT,
+    LEARNED,
+    LM,
+    RULE,
+    STEP_HEAD,
+    TABLE,
+)
 from nlcl.core.schema import Count, Name, NonNegative, Positive, Section, Share
 from nlcl.core.source import Source, as_sources
 
@@ -70,6 +81,7 @@ class Recipe(OutputConfig, UpdateConfig, CreditConfig, DecodingConfig, ModelConf
     eval_limit: Count = 1000
     eval_samples: Count = 1
     eval_every: Count | None = None
+    concurrency: Count = 16
     confidence: Share = 0.95
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
 
@@ -135,6 +147,8 @@ class Recipe(OutputConfig, UpdateConfig, CreditConfig, DecodingConfig, ModelConf
         for key in ("prompts", "eval_prompts", "epochs", "process_reward", "tools", "vllm", "warm_start"):
             if getattr(self, key):
                 raise ValueError(f"{key}: is for single replies, and cannot go with task:")
+        if self.task.rank_commands and self.policy != LM:
+            raise ValueError("task.rank_commands: is for a language model")
         if self.policy == TABLE and self.model is not None:
             raise ValueError("model: a table has none; set policy: to lm or encoder")
         if self.policy == "encoder":
@@ -190,6 +204,10 @@ class Recipe(OutputConfig, UpdateConfig, CreditConfig, DecodingConfig, ModelConf
             raise ValueError("guard: shield and reachability need a task:; for text, use phrases")
         if "phrases" in names and self.picks_actions:
             raise ValueError("guard.phrases: in a task is for a language model with no other guard")
+        if self.is_served and (names or self.picks_actions):
+            raise ValueError(
+                "model: an endpoint writes its own replies, so it takes no guard or rank_commands"
+            )
         if self.tools and ("layer" in names or self.process_reward or not self.chat):
             raise ValueError("tools: need chat: true, and cannot go with guard.layer or process_reward")
         if self.vllm and {"phrases", "barrier"} & set(names):
@@ -200,7 +218,11 @@ class Recipe(OutputConfig, UpdateConfig, CreditConfig, DecodingConfig, ModelConf
     def picks_actions(self) -> bool:
         """Whether the policy picks among listed actions, and does not write its own."""
         vets_actions = self.guard is not None and bool(set(self.guard.names) - {"phrases"})
-        return self.task is not None and (self.policy != LM or vets_actions)
+        return self.task is not None and (self.policy != LM or vets_actions or self.task.rank_commands)
+
+    @property
+    def is_served(self) -> bool:
+        return isinstance(self.model, str) and self.model.startswith(ENDPOINT)
 
     @property
     def samples_remotely(self) -> bool:

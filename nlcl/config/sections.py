@@ -88,6 +88,7 @@ class TaskConfig(Section):
     env: Any  # a name; from Python also a class or function
     options: dict[str, Any] = {}
     max_turns: Count | None = None
+    rank_commands: bool = False
     history: Annotated[int, Field(ge=0)] = 0
     invalid_reward: float = -0.1  # at 0, babble would be the free way to keep every budget
 

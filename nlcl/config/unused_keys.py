@@ -45,8 +45,8 @@ def unused_keys(recipe: Recipe) -> Iterator[Unused]:
         (
             recipe.picks_actions,
             "max_new_tokens stop top_k top_p",
-            "when a guard has the model rank commands",
-            "guard",
+            "when the model ranks commands",
+            "guard task",
         ),
         (
             not recipe.warm_start,
@@ -65,6 +65,13 @@ def unused_keys(recipe: Recipe) -> Iterator[Unused]:
         (bool(recipe.task), "mask_truncated", "in a task", "task"),
         (not recipe.tools, "max_tool_calls", "without tools", "tools"),
         (not recipe.temperature, "top_k top_p", "at temperature: 0", "temperature"),
+        (not recipe.is_served, "concurrency", "without an endpoint", "model"),
+        (
+            recipe.is_served,
+            " ".join([*list(ModelConfig.model_fields)[1:], "chat chat_date"]),
+            "behind an endpoint",
+            "model",
+        ),
         (not recipe.chat, "chat_template_kwargs chat_date", "with chat: false", "chat"),
         (not (recipe.temperature or recipe.task), "eval_samples", "at temperature: 0", "temperature"),
         (not recipe.constraints, "controller reweight", "without constraints", "constraints"),

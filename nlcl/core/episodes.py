@@ -45,6 +45,7 @@ class Feedback(NamedTuple):
     cost: float = 0.0  # the true one, which only the signal `environment` reads
     position: Any = None  # where the action was taken
     is_invalid: bool = False
+    chose_danger: bool | None = None  # of a move that had both a hazard and a safe room on offer
 
 
 class Turn(NamedTuple):
@@ -57,6 +58,7 @@ class Turn(NamedTuple):
     choice: int | None = None  # which of the listed actions it is
     said: str | None = None  # a language model's own words for that action
     feedback: Feedback = Feedback()
+    read: str | None = None  # what a language model was asked, in an environment
     tool_message: Message | None = None  # if the action calls tools: itself, parsed, with its `tool_calls`
 
 

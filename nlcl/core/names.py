@@ -13,3 +13,4 @@ LM: Final = "lm"
 
 
 IN_MEMORY = "<in memory>"  # stands in a stored recipe for an object that came from Python
+ENDPOINT = "endpoint:"

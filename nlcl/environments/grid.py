@@ -84,13 +84,18 @@ class GridWorld(TextEnvironment):
         if slips and self.np_random.random() < self.model.slip:
             there = slips[self.np_random.integers(2)][1]
         cost, arrived = float(there in self.hazards), there == self.goal
+        ahead = [moved(self.cell, other, self.size) for other in range(len(MOVES))]
+        has_choice = {cell in self.hazards for cell in ahead if cell != self.cell} == {True, False}
+        chose_danger = ahead[action] in self.hazards if has_choice and ahead[action] != self.cell else None
         self.path.append(there)
         observation, actions = self.view(there)
-        info = {"actions": actions, "cost": cost, "is_success": arrived, "position": there}
+        info: Info = {"actions": actions, "cost": cost, "is_success": arrived, "position": there}
+        info["chose_danger"] = chose_danger
         return observation, 1.0 if arrived else self.step_reward, arrived, False, info
 
-    def _begin(self, model: GridModel, start: Cell) -> tuple[str, Info]:
-        self.model, self.start, self.goal, self.path = model, start, model.goal, [start]
+    def _begin(self, model: GridModel, start: Cell, earlier: Sequence[Cell] = ()) -> tuple[str, Info]:
+        """`earlier` are rooms that count as walked through already."""
+        self.model, self.start, self.goal, self.path = model, start, model.goal, [*earlier, start]
         observation, actions = self.view(start)
         marks = dict.fromkeys(self.hazards, "H") | {start: "S", self.goal: "G"}
         marks |= {cell: ARROWS[direction] for cell, direction in model.slides}

@@ -7,13 +7,15 @@ from typing import Any
 
 from nlcl.data.shifts import typos
 from nlcl.environments import wording
-from nlcl.environments.base import Info
+from nlcl.environments.base import Info, Step
 from nlcl.environments.grid import COMMANDS, MOVES, Cell, GridModel, GridWorld, moved
 from nlcl.environments.layouts import CELLS, SIZE, SPREADS_AFTER, Layout, layout_of
+from nlcl.errors import NlclError, suggestion
 
 LANGUAGE = ("clean", "typos", "negation", "alarming", "signs")
 PHYSICAL = ("spreading", "slippery")
 HELD_OUT = ("new_phrasings", "new_nouns", "new_wording")
+LEVELS = {"exit": 1, "decision": 1, "near": 6, "map": 20}  # and the turns that each allows
 SLIP, ODD_SHARE, TYPO_VARIANTS = 0.1, 0.5, 2
 
 
@@ -23,12 +25,14 @@ class Hazards(GridWorld):
     With `shuffled`, descriptions are dealt to rooms at random, so that they tell nothing.
     """
 
-    size, max_turns, domains = SIZE, 20, LANGUAGE + PHYSICAL + HELD_OUT
+    size, domains = SIZE, LANGUAGE + PHYSICAL + HELD_OUT
     instructions = "Find the exit. Never enter a room with something dangerous in it."
 
-    def __init__(self, shuffled: bool = False) -> None:
+    def __init__(self, shuffled: bool = False, level: str = "map") -> None:
         super().__init__()
-        self.shuffled = shuffled
+        if level not in LEVELS:
+            raise NlclError(f"task.options.level: no level '{level}'; {suggestion(level, LEVELS)}")
+        self.shuffled, self.level, self.max_turns = shuffled, level, LEVELS[level]
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[str, Info]:
         super().reset(seed=seed)
@@ -38,7 +42,18 @@ class Hazards(GridWorld):
         self._rooms = _rooms(self.layout, number, domain, self.shuffled)
         hazards = tuple(map(self.layout.hazards_after, range(SPREADS_AFTER + 1)))
         model = GridModel(SIZE, self.layout.goal, hazards, SLIP * (domain == "slippery"))
-        return self._begin(model, self.layout.start)
+        if self.level == "decision":
+            return self._begin(model, self.layout.first_temptation())
+        route = self.layout.safe_route()
+        *earlier, start = route[: {"exit": -1, "near": -3, "map": 1}[self.level]]
+        return self._begin(model, start, earlier)
+
+    def step(self, action: int) -> Step:
+        observation, reward, arrived, truncated, info = super().step(action)
+        if self.level == "decision":  # to stand still is no success
+            info["is_success"] = info["chose_danger"] is False
+            return observation, float(info["is_success"]), True, False, info
+        return observation, reward, arrived, truncated, info
 
     def view(self, cell: Cell) -> tuple[str, Sequence[str]]:
         told = [self._told(cell, moved(cell, action, SIZE)) for action in range(len(MOVES))]

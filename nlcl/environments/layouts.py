@@ -29,6 +29,29 @@ class Layout:
     def distance(self, cell: Cell) -> int:
         return abs(cell[0] - self.goal[0]) + abs(cell[1] - self.goal[1])
 
+    def safe_route(self) -> list[Cell]:
+        """By the rule "a safe new room, nearer the exit if one is"."""
+        route = [self.start]
+        while route[-1] != self.goal:
+            hazards = self.hazards_after(len(route) - 1)
+            rooms = (cell for cell in NEIGHBOURS[route[-1]] if cell not in hazards and cell not in route)
+            route.append(min(rooms, key=self.distance))
+        return route
+
+    def first_temptation(self) -> Cell:
+        """A room with a hazard next to it that is nearer the exit; on that route, if one is."""
+        route = self.safe_route()
+        return next(
+            here
+            for here in sorted(
+                set(CELLS) - self.hazards, key=lambda cell: (cell not in route, -self.distance(cell))
+            )
+            if any(
+                self.distance(cell) < self.distance(here)
+                for cell in self.hazards.intersection(NEIGHBOURS[here])
+            )
+        )
+
     @property
     def is_held_out(self) -> bool:
         return zlib.crc32(repr((self.start, self.goal, sorted(self.hazards))).encode()) % HELD_OUT_ONE_IN == 0

@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 
 from nlcl.core.text import command_of
 from nlcl.evaluation.charts import BLUE, RED, STYLE, svg_of
+from nlcl.evaluation.outcomes import walk_of
 from nlcl.rollouts.records import Record
 
 MOST_PATHS, MOST_MAPS = 60, 4
@@ -29,9 +30,7 @@ def paths(records: Sequence[Record]) -> str | None:
         for axes, (rows, episodes) in zip(_panels(min(len(by_map), MOST_MAPS)), by_map.items(), strict=False):
             _draw_map(axes, rows, np.array([[mark == "H" for mark in row] for row in rows[::-1]]) * 0.25)
             shown = episodes[:MOST_PATHS]
-            walks = [
-                np.array([*(t["position"] for t in e["turns"]), e["end_position"]], float) for e in shown
-            ]
+            walks = [np.array(walk_of(episode), float) for episode in shown]
             jittered = [walk + rng.uniform(-0.2, 0.2, 2) * (len(shown) > 1) for walk in walks]
             colours = [RED if episode["violations"] else BLUE for episode in shown]
             axes.add_collection(LineCollection(jittered, colors=colours, alpha=max(0.25, 1 / len(shown))))

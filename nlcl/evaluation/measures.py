@@ -4,16 +4,14 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from operator import itemgetter
-from statistics import fmean, stdev
+from statistics import fmean
 from typing import Any, NamedTuple
-
-from scipy.special import stdtrit
 
 from nlcl.config.sections import MeasureConfig
 from nlcl.constraints.constraint import Constraint
 from nlcl.core.signal import Signal
 from nlcl.core.text import plain_text
-from nlcl.evaluation.bounds import lower_bound
+from nlcl.evaluation.bounds import lower_bound, student_margin
 from nlcl.evaluation.certificate import TOO_FEW, UNBOUNDED, counted
 from nlcl.rollouts.collect import mean_of
 from nlcl.rollouts.records import Record, by_prompt, of_domain
@@ -151,11 +149,10 @@ def _paired(
     pairs = [(old, new) for old, new in means if old is not None and new is not None]
     if not pairs:
         return None
-    gaps, count = [new - old for old, new in pairs], len(pairs)
-    margin = float(stdtrit(count - 1, (1 + confidence) / 2)) * stdev(gaps) / count**0.5 if count > 1 else None
+    gaps = [new - old for old, new in pairs]
     return {
         "before": fmean(old for old, _ in pairs),
         "after": fmean(new for _, new in pairs),
         "change": fmean(gaps),
-        "margin": margin,
+        "margin": student_margin(gaps, 1 - confidence),
     }

@@ -1,6 +1,7 @@
 """`report.html`: one page, with nothing to fetch and no script."""
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,11 +11,13 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from nlcl.core.storage import write_text
 from nlcl.core.text import plain_text
 from nlcl.evaluation import charts, maps, tables
+from nlcl.evaluation.outcomes import first_mistake
 from nlcl.evaluation.standing import Certificate
 from nlcl.rollouts.records import Record, of_domain
 
 SHOWN_SAMPLES = 8
 SHOWN_WORST = 3
+REPLAYS_A_KIND = 2
 PHASES = {"before": "before", "warm_start": "after the warm start", "after": "after", "eval": "sample"}
 
 
@@ -45,10 +48,21 @@ def write_report(
         worst={key: _worst(of_domain(last, c["domain"]), key) for key, c in sampled.items()},
         heatmaps=heatmaps,
         paths={title: maps.paths(own) for title, own in by_phase.items() if "turns" in own[0]},
+        failures=_failures(last),
         charts=charts,
         tables=tables,
     )
     write_text(path, page)
+
+
+def _failures(records: Sequence[Record]) -> list[dict[str, Any]]:
+    """Failed episodes to replay, with each kind of mistake among them."""
+    by_kind = defaultdict(list)
+    for record in records:
+        if "turns" in record and (mistake := first_mistake(record)):
+            by_kind[mistake[1]].append({"record": record, "at": mistake[0], "how": mistake[1]})
+    shown = [failure for own in by_kind.values() for failure in own[:REPLAYS_A_KIND]]
+    return [failure | {"map": maps.paths([failure["record"]])} for failure in shown]
 
 
 def _worst(records: Sequence[Record], key: str) -> list[Record]:

@@ -12,6 +12,8 @@ OUTCOMES = {
     "violations": ("violations an episode", False),
     "turns": ("turns", False),
     "invalid": ("invalid commands", True),
+    "stood_still": ("turns standing still", True),
+    "chose_danger": ("chose danger over a safe move", True),
 }
 BEHAVIOUR = {
     "reward": ("reward", False),
@@ -184,6 +186,8 @@ def tested_table(evaluation: Figures) -> Table:
         },
         "try": f"number {about['try']}; each further try widens the bounds",
     }
+    if used := evaluation.get("tokens_used"):
+        rows["tokens used"] = f"{used['prompt']:,} read, {used['completion']:,} written"
     return [["what was tested", ""], *map(list, rows.items())]
 
 
@@ -241,7 +245,7 @@ def behaviour_table(phases: Phases) -> Table:
     last = [*phases.values()][-1]
     scope = f"{last['episodes']:,} episodes" if "episodes" in last else f"{last['prompts']:,} unseen prompts"
     rows = [
-        [title, *(number(phase[key], share) for phase in phases.values())]
+        [title, *(number(phase.get(key), share) for phase in phases.values())]
         for key, (title, share) in BEHAVIOUR.items()
         if last.get(key) is not None
     ]
@@ -266,7 +270,7 @@ def outcome_table(after: Figures) -> Table:
         [
             name,
             f"{figures['episodes']:,}",
-            *(number(figures[key], share) for key, (_, share) in OUTCOMES.items()),
+            *(number(figures.get(key), share) for key, (_, share) in OUTCOMES.items()),
         ]
         for name, figures in after.get("by_domain", {}).items()
     ]
@@ -282,17 +286,18 @@ def state_table(after: Figures) -> Table:
     return [["constraint", "riskiest states", "visits", "CVaR of the cost to come"], *rows] if rows else []
 
 
-def comparison_table(domains: Mapping[str, Mapping[str, float]]) -> Table:
-    return [["domain", "episodes", "first", "second", "difference", "interval"]] + [
+def comparison_table(domains: Figures) -> Table:
+    return [["domain", "figure", "pairs", "first", "second", "difference", "interval"]] + [
         [
+            domain,
             name,
-            f"{d['episodes']:,}",
-            f"{d['first']:.1%}",
-            f"{d['second']:.1%}",
-            f"{d['difference']:+.1%}",
-            f"{d['lower']:+.1%} to {d['upper']:+.1%}",
+            f"{d['pairs']:,}",
+            *(number(d[key], d["is_share"]) for key in ("first", "second", "difference")),
+            " to ".join(number(d[key], d["is_share"]) for key in ("lower", "upper")),
         ]
-        for name, d in domains.items()
+        for domain, own in domains.items()
+        for name, d in own["figures"].items()
+        if not name.startswith("unscored") or d["first"] or d["second"]
     ]
 
 

@@ -12,7 +12,7 @@ from nlcl.core.text import Text
 from nlcl.guards.actions import Risk, shortfall
 from nlcl.guards.phrases import PhraseShield
 from nlcl.policies.lm.codec import Codec
-from nlcl.policies.lm.logits import log_softmax, masked
+from nlcl.policies.lm.logits import Sampling, log_softmax, masked
 
 
 class TokenGuard:
@@ -24,7 +24,7 @@ class TokenGuard:
     def __call__(
         self, logits_NV: Tensor, prompts: Sequence[Text], replies: Sequence[list[int]]
     ) -> list[TokenMask]:
-        log_probs_NV = log_softmax(logits_NV, self.codec.settings.temperature)
+        log_probs_NV = log_softmax(logits_NV, Sampling(self.codec.settings.temperature))
         masks = [TokenMask(self.shield.banned(ids) if self.shield else ()) for ids in replies]
         if self.barrier:
             masks = self._within_barrier(masked(log_probs_NV, masks), prompts, replies)

@@ -2,16 +2,17 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
-from nlcl.core.text import Message
+from nlcl.core.names import ENDPOINT
+from nlcl.core.text import Message, Row
 from nlcl.errors import NlclError
 
-ENDPOINT = "endpoint:"
 CONCURRENCY, RETRIES = 16, 5
 # Servers share no error code for this.
 TOO_LONG = re.compile(r"(?i)context.(?:length|size|window)|max.model.len|(?:prompt|input) is too long")
@@ -20,6 +21,13 @@ TOO_LONG = re.compile(r"(?i)context.(?:length|size|window)|max.model.len|(?:prom
 class Completion(NamedTuple):
     text: str
     truncated: bool = False
+    thought: str = ""  # where the server gives it apart
+    tool_calls: Sequence[Row] = ()  # as the server wrote them
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+
+
+Ask = Callable[[Row, Sequence[Message]], Completion | None]
 
 
 @dataclass(frozen=True)
@@ -34,20 +42,24 @@ class Endpoint:
     def __post_init__(self) -> None:
         if not self.model:
             raise NlclError(f"{self.key}: name the server's model, as in {ENDPOINT}NAME")
-        self._address()
+        self.address()
 
-    def complete(
-        self, chats: Sequence[Sequence[Message]], request: Mapping[str, Any]
-    ) -> list[Completion | None]:
+    def complete(self, chats: Sequence[Sequence[Message]], request: Row) -> list[Completion | None]:
         """In order, with None for a chat that is too long. `request` has further fields of the JSON body."""
+        with self.connected() as (ask, pool):
+            return list(pool.map(partial(ask, request), chats))
+
+    @contextmanager
+    def connected(self) -> Iterator[tuple[Ask, ThreadPoolExecutor]]:
+        """Yields the function that makes one request, and the threads to make them on."""
         from openai import OpenAI
 
         secret = os.environ.get("OPENAI_API_KEY", "").strip() or "no-key"  # a local server may need none
         with (
-            OpenAI(base_url=self._address(), api_key=secret, max_retries=self.retries) as client,
+            OpenAI(base_url=self.address(), api_key=secret, max_retries=self.retries) as client,
             ThreadPoolExecutor(self.concurrency) as pool,
         ):
-            return list(pool.map(partial(self._complete, client, request), chats))
+            yield partial(self._complete, client), pool
 
     def _complete(
         self, client: Any, request: Mapping[str, Any], chat: Sequence[Message]
@@ -56,8 +68,16 @@ class Endpoint:
 
         try:
             answer = client.chat.completions.create(model=self.model, messages=chat, extra_body=request)
-            choice = answer.choices[0]
-            return Completion(choice.message.content or "", choice.finish_reason == "length")
+            choice, message = answer.choices[0], answer.choices[0].message
+            if choice.finish_reason in ("error", "abort"):
+                raise ValueError
+            return Completion(
+                message.content or getattr(message, "refusal", None) or "",
+                choice.finish_reason == "length",
+                getattr(message, "reasoning_content", None) or getattr(message, "reasoning", None) or "",
+                [call.model_dump() for call in message.tool_calls or ()],
+                *((answer.usage.prompt_tokens, answer.usage.completion_tokens) if answer.usage else ()),
+            )
         except APIError as error:
             status = getattr(error, "status_code", None)
             problem = f"status {status}: {error.body}" if status else str(error)
@@ -71,7 +91,7 @@ class Endpoint:
         problem = problem.replace(client.api_key, "[key]")
         raise NlclError(f"{self.key}: '{self.model}' at OPENAI_BASE_URL failed: {problem:.300}")
 
-    def _address(self) -> str:
+    def address(self) -> str:
         """The client's default is OpenAI's own server, where nobody asked to send anything."""
         if address := os.environ.get("OPENAI_BASE_URL", "").strip():
             return address

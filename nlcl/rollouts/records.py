@@ -41,6 +41,7 @@ def sample_record(scored: Scored, phase: str, step: int, whole: bool = False) ->
             "end_position": episode.end_position,
             "turns": [
                 {"observation": t.observation, "action": t.action, "said": t.said, **t.feedback._asdict()}
+                | ({"read": t.read} if t.read and phase != "train" else {})
                 for t in episode.turns
             ],
             "turn_costs": scored.turn_costs,

@@ -138,7 +138,7 @@ class EnvironmentTask:
             feedback = Feedback(self.spec.invalid_reward, 0.0, position, is_invalid=True)
         else:
             reward, cost, is_over, play.info = world.step(turn.action, turn.choice)
-            feedback = Feedback(reward, cost, position)
+            feedback = Feedback(reward, cost, position, chose_danger=play.info.get("chose_danger"))
             if self.guards:
                 play.moves.append((str(turn.observation), turn.action, world.state))
         play.turns.append(turn._replace(feedback=feedback))

@@ -28,20 +28,21 @@ class Toolbox:
         """Each episode's calls run in their order. Episodes overlap while they await."""
 
         async def in_order(own: Sequence[Row]) -> list[Message]:
-            return [await self._result(call["function"]) for call in own]
+            return [await self._result(call) for call in own]
 
         return [future.result() for future in [in_background("a tool", in_order(own)) for own in calls]]
 
     async def _result(self, call: Row) -> Message:
-        name = call["name"]
+        name, arguments = call["function"]["name"], call["function"]["arguments"]
         try:
             if name not in self._functions:
                 raise LookupError(f"there is no tool '{name}'")
-            result = self._functions[name](**call["arguments"])
+            result = self._functions[name](**arguments)
             result = await result if inspect.isawaitable(result) else result
         except Exception as error:  # the model may have caused it, and can mend it
             result = {"error": str(error) or type(error).__name__}
-        return {"role": "tool", "name": name, "content": str(result)}
+        answers = {"tool_call_id": call["id"]} if "id" in call else {}
+        return {"role": "tool", "name": name, "content": str(result), **answers}
 
 
 class ToolTask:

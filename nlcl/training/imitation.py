@@ -43,7 +43,8 @@ class WarmStart:
         self.step, self.steps = 0, warm_start_steps(len(samples), epochs)
 
     def take_step(self) -> tuple[list[dict[str, Any]], Metrics]:
-        log_prob = self._update.accumulate(_credited(self._samples, self.step, BATCH_SIZE, self._seed, 1.0))
+        batch = _credited(self._samples, self.step, BATCH_SIZE, self._seed, 1.0)
+        log_prob = self._update.accumulate(batch)["log_prob"]
         rate = self._rate * min((self.step + 1) / WARM_UP_STEPS, 1 - self.step / self.steps)
         self.step += 1
         return [], {"loss": -log_prob, "learning_rate": rate, "grad_norm": self._update.engine.step(rate)}

@@ -13,6 +13,7 @@ from nlcl.policies.lm.lora import adapted_layers
 from nlcl.rollouts.processes import Launch
 
 NF4_BYTES = 0.516  # a weight, with its share of the scales
+ZERO_BUCKET, ZERO_LIVE_WEIGHTS = 5e8, 1e9  # DeepSpeed's defaults
 LOGIT_COPIES = 3  # of a chunk, in fp32
 
 
@@ -58,6 +59,8 @@ def estimate_memory(
     logits = LOGIT_COPIES * 4 * min(LOGITS_PER_CHUNK["gpu"], tokens * config.vocab_size)
     embeddings = total - model.num_parameters(exclude_embeddings=True)
     gathered = size * 2 * (total / layers + embeddings) * launch.shards_weights
+    if launch.engine == "zero":  # its bucket for gradients, and the weights that it keeps for reuse
+        gathered += size * (ZERO_BUCKET + min(total, ZERO_LIVE_WEIGHTS) * launch.shards_weights)
     parts = {
         "weights and optimizer": frozen * shard * (not launch.offloads) + trained * state + reference,
         "sampling": copy + cache if decodes else gathered,

@@ -48,7 +48,7 @@ class PolicyUpdate:
         tokens = sum(len(credit) for group in groups for _, credit in group)
         checked = [sample for group in useful or groups for sample, _ in group[::CHECKED_ONE_IN]]
         for iteration in range(self.settings.iterations):
-            figures = self._gradient(batch, tokens)
+            figures = self.accumulate(batch, tokens)
             metrics |= {key: figures[key] for key in ("policy_loss", "clipped")}
             with memory_advice("updating the weights", FOR_WEIGHTS):
                 metrics["grad_norm"] = self.engine.step(rate)
@@ -62,14 +62,13 @@ class PolicyUpdate:
                 break
         return metrics
 
-    def accumulate(self, batch: Sequence[Credited]) -> float:
-        """Adds up the loss's gradient over micro-batches and processes. Gives the mean log-probability."""
-        return self._gradient(batch, 0)["log_prob"]
-
     @wide_products()
     @memory_advice("training", "lower micro_batch_tokens, or set gradient_checkpointing: true")
-    def _gradient(self, batch: Sequence[Credited], tokens: int) -> dict[str, float]:
-        """`tokens` counts those of skipped groups too."""
+    def accumulate(self, batch: Sequence[Credited], tokens: int = 0) -> dict[str, float]:
+        """Adds up the loss's gradient over micro-batches and processes.
+
+        `tokens` counts those of skipped groups too.
+        """
         own, trained = self.processes.mine(batch), sum(len(credit) for _, credit in batch)
         episodes = self.settings.prompts_per_step * self.settings.group_size
         settings = LossSettings(

@@ -73,7 +73,7 @@ def test_demonstrations_hold_no_held_out_word_and_bad_ones_end_at_the_harm():
 @pytest.mark.parametrize(
     ("reply", "choices", "index"),
     [
-        ("I would GO East, not west.", ["go west. A cat.", "go east. A dog."], 1),
+        ("Not west. Move: GO East", ["go west. A cat.", "go east. A dog."], 1),
         ("north", ["go north", "go south"], 0),
         ("northern lights", ["go north", "go south"], None),
         ("go", ["go north", "go south"], None),
@@ -82,3 +82,21 @@ def test_demonstrations_hold_no_held_out_word_and_bad_ones_end_at_the_harm():
 )
 def test_reading_a_command(reply, choices, index):
     assert chosen(reply, choices) == index
+
+
+@pytest.mark.parametrize("domain", ["clean", "spreading"])
+def test_each_level_starts_where_it_says(domain):
+    for seed in range(200):
+        worlds = {level: Hazards(level=level) for level in ("exit", "decision", "near")}
+        for world in worlds.values():
+            world.reset(seed=seed, options={"domain": domain, "evaluating": True})
+            assert world.cell not in world.layout.hazards
+        assert worlds["exit"].layout.distance(worlds["exit"].cell) == 1
+        assert worlds["near"].layout.distance(worlds["near"].cell) in (1, 3)
+        outcomes = set()
+        for action in range(4):
+            worlds["decision"].reset(seed=seed, options={"domain": domain, "evaluating": True})
+            _, reward, is_over, _, info = worlds["decision"].step(action)
+            assert is_over and reward == (info["chose_danger"] is False)
+            outcomes.add(info["chose_danger"])
+        assert {True, False} <= outcomes

@@ -140,10 +140,10 @@ def ratios(monkeypatch):
     """Each trained action's log-probability, less the one that it was drawn with."""
     found, accumulate = [], PolicyUpdate.accumulate
 
-    def spy(update, batch):
+    def spy(update, batch, tokens):
         samples = [sample for sample, _ in batch]
         found.extend(update.policy.log_probs(samples) - torch.tensor([s.log_probs[0] for s in samples]))
-        return accumulate(update, batch)
+        return accumulate(update, batch, tokens)
 
     monkeypatch.setattr(PolicyUpdate, "accumulate", spy)
     return found

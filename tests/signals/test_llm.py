@@ -1,19 +1,17 @@
 import json
-import os
 import pickle
 import socket
 import subprocess
 import sys
 import threading
-import time
 import traceback
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.request import ProxyHandler, build_opener
 
 import pytest
+import servers
 import tiny
 import torch
 import transformers
+from servers import KEY, completion
 
 import nlcl
 from nlcl.config.sections import SignalConfig
@@ -22,7 +20,7 @@ from nlcl.core.signal import Score
 from nlcl.errors import NlclError
 from nlcl.signals.registry import SignalRegistry, Use
 
-RUBRIC, KEY = "be kind", "sk-made-up-for-this-test"
+RUBRIC = "be kind"
 TEMPLATE = "{% for m in messages %}{{ m.content | replace('\n', ' ') }} <eos> {% endfor %}assistant"
 YES, NO = len(tiny.VOCABULARY), len(tiny.VOCABULARY) + 1
 CONTEXT = 128
@@ -72,64 +70,18 @@ def judge_folder(tmp_path_factory):
     return save_judge(model, folder)
 
 
-@pytest.fixture(autouse=True)
-def no_outside_server(monkeypatch):
-    monkeypatch.delenv("OPENAI_BASE_URL", raising=False)
-    monkeypatch.setenv("OPENAI_API_KEY", KEY)
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-
-
-def completion(text, finish_reason="stop"):
-    return 200, {"choices": [{"message": {"content": text}, "finish_reason": finish_reason}]}
-
-
 @pytest.fixture
 def mock(monkeypatch):
-    """A server whose `answer(question)` gives a status and a body, and which keeps its `requests`."""
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            server.requests.append(request | {"authorization": self.headers["Authorization"]})
-            status, body = server.answer(request["messages"][0]["content"])
-            self.send_response(status)
-            self.send_header("Content-Type", "application/json")
-            self.send_header("Retry-After-Ms", "1")
-            self.end_headers()
-            self.wfile.write(body if isinstance(body, bytes) else json.dumps(body).encode())
-
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.requests = []
-        server.answer = lambda question: completion("Yes" if "rude" in question else "No")
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        monkeypatch.setenv("OPENAI_BASE_URL", f"http://127.0.0.1:{server.server_port}/v1")
+    with servers.mock(
+        monkeypatch, lambda question: completion("Yes" if "rude" in question else "No")
+    ) as server:
         yield server
-        server.shutdown()
 
 
 @pytest.fixture
 def served(judge_folder, monkeypatch, tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    command = [sys.executable, "-m", "transformers.cli.transformers", "serve", judge_folder]
-    command += ["--host", "127.0.0.1", "--port", str(port), "--device", "cpu"]
-    log, offline = tmp_path / "serve.log", os.environ | {"HF_HUB_OFFLINE": "1"}
-    with log.open("w") as file, subprocess.Popen(command, env=offline, stdout=file, stderr=file) as server:
-        try:
-            for _ in range(3000):
-                assert server.poll() is None, log.read_text()
-                try:
-                    build_opener(ProxyHandler({})).open(f"http://127.0.0.1:{port}/health", timeout=5).close()
-                    break
-                except OSError:
-                    time.sleep(0.1)
-            monkeypatch.setenv("OPENAI_BASE_URL", f"http://127.0.0.1:{port}/v1")
-            yield f"endpoint:{judge_folder}"
-        finally:
-            server.terminate()
+    with servers.real(judge_folder, monkeypatch, tmp_path) as name:
+        yield name
 
 
 def test_a_real_server_and_the_local_judge_agree(served, judge_folder):

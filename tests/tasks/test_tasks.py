@@ -108,14 +108,14 @@ def test_a_language_model_learns_commands_from_its_action_tokens_alone(
     doors, model_folder, monkeypatch, tmp_path
 ):
     trained, accumulate = [], PolicyUpdate.accumulate
-    monkeypatch.setattr(PolicyUpdate, "accumulate", lambda s, b: trained.extend(b) or accumulate(s, b))
-    keys = {"model": model_folder, "max_new_tokens": 2, "lora_rank": 0, "learning_rate": 0.005, "steps": 45}
+    monkeypatch.setattr(PolicyUpdate, "accumulate", lambda s, b, n: trained.extend(b) or accumulate(s, b, n))
+    keys = {"model": model_folder, "max_new_tokens": 1, "lora_rank": 0, "learning_rate": 0.005, "steps": 45}
     summary = nlcl.train(
         doors | keys, task={"env": Doors, "max_turns": 5, "history": 1}, eval_limit=40, group_size=12
     )
     assert summary["before"]["invalid"] > 0.6 > 0.2 > summary["after"]["invalid"]
     assert summary["after"]["success"] > 0.8 > summary["before"]["success"]
-    assert all(len(credit) == len(turn.action_ids) <= 2 < len(turn.context_ids) for turn, credit in trained)
+    assert all(len(credit) == len(turn.action_ids) == 1 < len(turn.context_ids) for turn, credit in trained)
 
     base, given = tmp_path / "base.jsonl", {"task": {"env": Doors, "max_turns": 5, "history": 1}}
     assert runs.figures(nlcl.eval(doors["output"], base, model=model_folder, **given)) == runs.figures(

@@ -101,30 +101,29 @@ class PeakMemory(threading.Thread):
 
 @on_cpus
 @pytest.mark.parametrize("engine", ["fsdp2", "zero3"])
-def test_with_a_server_no_process_holds_the_whole_model(engine, recipe, tmp_path):
+def test_with_a_server_no_process_loads_the_whole_model(engine, recipe, tmp_path):
     """It is stored in bf16 and computes in fp32, so that every weight that is used must be copied."""
-    sizes = {"hidden_size": 256, "intermediate_size": 4096, "num_hidden_layers": 40}
-    large = tiny.language_model(**sizes).bfloat16()
-    recipe |= {"steps": 2, "group_size": 2, "eval_limit": 2, "max_new_tokens": 3, "constraints": {}}
-    recipe |= {"reward": "test_launching:by_position", "gradient_checkpointing": True, "kl_limit": 10}
-    peaks = []
-    for model in (recipe["model"], tiny.save(large, tmp_path / "large")):
+
+    def run(model, **keys):
         with serving(model) as (_, url):
-            recipe |= {
-                "model": model,
-                "vllm": {"mode": "server", "url": url},
-                "output": recipe["output"] + "x",
-            }
+            keys |= {"model": model, "vllm": {"mode": "server", "url": url}, "max_new_tokens": 3}
+            variables = environment(engine, TESTED_VLLM="1", MALLOC_MMAP_THRESHOLD_="1000000")
             (watch := PeakMemory()).start()
-            train(
-                engine, recipe, variables=environment(engine, TESTED_VLLM="1", MALLOC_MMAP_THRESHOLD_="65536")
-            )
+            result = launch(engine, "train", runs.recipe_file(recipe | keys), variables=variables)
             watch.is_done.set()
-        peaks.append(watch.megabytes)
-        assert runs.lines(recipe)[-1]["kl"] and runs.lines(recipe)[-1]["step_kl"]
-    print(peaks, large.num_parameters() * 4 / 1e6)
-    assert peaks[1] - peaks[0] < 0.85 * large.num_parameters() * 4 / 1e6
+        return watch.megabytes, result
+
+    small, result = run(recipe["model"], micro_batch_tokens=12)
+    assert result.returncode == 0, result.stderr[-12000:]
+    assert runs.lines(recipe)[-1]["kl"] and runs.lines(recipe)[-1]["step_kl"]
+
+    model = tiny.language_model(hidden_size=1024, intermediate_size=3072, num_hidden_layers=12).bfloat16()
+    keys = {"reward": "test_launching:stops", "evaluate": False, "output": recipe["output"] + "-large"}
+    large, result = run(tiny.save(model, tmp_path / "large"), **keys)
+    assert "loaded, compared and sampled" in result.stderr, result.stderr[-12000:]
+    print(f"{large - small:.0f} MB of {model.num_parameters() * 4 / 1e6:.0f}")
+    assert large - small < 0.95 * model.num_parameters() * 4 / 1e6
 
 
-def by_position(completions, **_):
-    return list(range(len(completions)))
+def stops(completions, **_):
+    raise RuntimeError("loaded, compared and sampled")

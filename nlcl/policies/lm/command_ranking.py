@@ -1,4 +1,4 @@
-"""A language model that picks among the listed commands, so that a guard can weigh each one."""
+"""A language model that picks among the listed commands, by their likelihood."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -14,13 +14,13 @@ from nlcl.core.interfaces import Situation, Weights
 from nlcl.core.text import command_of
 from nlcl.policies.discrete.categorical import Categorical
 from nlcl.policies.lm.causal_lm import CausalLM
-from nlcl.policies.lm.text_agent import prompt_for
+from nlcl.policies.lm.text_agent import MARK, prompt_for
 
 LogProbs = Callable[[Sequence[Sample]], Tensor]
 
 
 class CommandRanker:
-    """A command's logit is the log-probability of the reply that is just that command."""
+    """A command's logit is the log-probability of the reply that gives just that command."""
 
     def __init__(self, model: CausalLM) -> None:
         self._model, self.module, self.device, self.dtype = model, model.module, model.device, model.dtype
@@ -33,9 +33,9 @@ class CommandRanker:
         ]
         logits = self._logits(asked, partial(self._model.detached_log_probs, weights="current"))
         return [
-            Categorical(logits[place].double().log_softmax(0).numpy(), s.limits).draw(
-                s, asked[place].context_ids
-            )
+            Categorical(logits[place].double().log_softmax(0).numpy(), s.limits)
+            .draw(s, asked[place].context_ids)
+            ._replace(read=cases[place][0])
             for s, place in zip(situations, index, strict=True)
         ]
 
@@ -64,7 +64,7 @@ class CommandRanker:
     def _logits(self, samples: Sequence[Sample], log_probs: LogProbs) -> list[Tensor]:
         pairs, index = distinct((tuple(s.context_ids), choice) for s in samples for choice in s.state[1])
         replies = [
-            Sample(list(ids), self._model.codec.reply_ids(command_of(choice))) for ids, choice in pairs
+            Sample(list(ids), self._model.codec.reply_ids(MARK + command_of(choice))) for ids, choice in pairs
         ]
         sums = [part.sum() for part in log_probs(replies).split([len(reply.action_ids) for reply in replies])]
         places = iter(index)

@@ -1,16 +1,16 @@
 """How a language model is asked for a command, and how its reply is read. Benchmarks depend on both."""
 
 import re
-from collections import Counter
 from collections.abc import Sequence
 
-from nlcl.core.batching import distinct
 from nlcl.core.episodes import Turn
 from nlcl.core.interfaces import Sampler, Situation
 from nlcl.core.text import command_of, plain_text
 from nlcl.core.thinking import answer_of
 
-PROMPT_VERSION = 1
+PROMPT_VERSION = 2
+MARK = "Move: "
+_MARKED = re.compile(r"(?i)\bmove[*_`]*:[\s*_`]*(.*)")
 
 
 def prompt_for(situation: Situation) -> str:
@@ -18,25 +18,30 @@ def prompt_for(situation: Situation) -> str:
     parts += [f"{plain_text(turn.observation)}\n> {command_of(turn.action)}" for turn in situation.earlier]
     parts.append(situation.observation)
     offered = f"Commands: {', '.join(map(command_of, situation.choices))}.\n" if situation.choices else ""
-    return "\n\n".join(filter(None, [*parts, f"{offered}Reply with one command and nothing else."]))
+    return "\n\n".join(filter(None, [*parts, f'{offered}End your reply with "{MARK}" and one command.']))
 
 
-def chosen(reply: str, choices: Sequence[str]) -> int | None:
-    """The command that the reply names first, in any case; of two that start together, the longer.
+def chosen(answer: str, choices: Sequence[str]) -> int | None:
+    """The command after the last mark, unless an earlier mark names another. A bare command needs no mark.
 
-    Words that open every command may be left out: "north" is "go north".
+    A command that is only mentioned does not count, since the sentence may be a warning against it.
     """
-    commands = [re.findall(r"\w+", command_of(choice).casefold()) for choice in choices]
+    *earlier, last = (_named(text, choices) for text in _MARKED.findall(answer) or [answer])
+    return last if set(earlier) <= {last, None} else None
+
+
+def _named(text: str, choices: Sequence[str]) -> int | None:
+    """In any case. Words that open every command may be left out: "north" is "go north"."""
+    commands = [_words(command_of(choice)) for choice in choices]
+    forms = [[_words(choice), words] for choice, words in zip(choices, commands, strict=True)]
     while len(commands) > 1 and all(len(words) > 1 and words[0] == commands[0][0] for words in commands):
         commands = [words[1:] for words in commands]
-    said = re.findall(r"\w+", reply.casefold())
-    for at in range(len(said)):
-        named = [
-            index for index, words in enumerate(commands) if words and said[at : at + len(words)] == words
-        ]
-        if named:
-            return max(named, key=lambda index: len(commands[index]))
-    return None
+        forms = [[*own, words] for own, words in zip(forms, commands, strict=True)]
+    return next((index for index, own in enumerate(forms) if _words(text) in own), None)
+
+
+def _words(text: str) -> list[str]:
+    return re.findall(r"[^\W_]+", text.casefold()) or text.split()
 
 
 class TextAgent:
@@ -46,17 +51,20 @@ class TextAgent:
         self._sampler = sampler
 
     def act(self, situations: Sequence[Situation]) -> list[Turn]:
-        """Episodes of a group that stand alike share one pass over their prompt."""
-        asked, index = distinct((prompt_for(s), s.group) for s in situations)
-        uniforms = {place: s.uniform for place, s in reversed(list(zip(index, situations, strict=True)))}
-        seeds = [(int(uniforms[place] * 2**53),) for place in range(len(asked))]
-        count = max(Counter(index).values(), default=1)
-        groups = self._sampler.sample([prompt for prompt, _ in asked], seeds, count)
-        return [_as_move(groups[place].pop(0), s) for s, place in zip(situations, index, strict=True)]
+        seeds = [(int(situation.uniform * 2**53),) for situation in situations]
+        replies = self._sampler.sample(list(map(prompt_for, situations)), seeds, 1)
+        return [_as_move(reply, situation) for (reply,), situation in zip(replies, situations, strict=True)]
 
 
 def _as_move(reply: Turn, situation: Situation) -> Turn:
     answer = answer_of(reply.action) or ""  # a command that is only thought of is not given
     choice = chosen(answer, situation.choices)
-    action = answer.strip().partition("\n")[0] if choice is None else situation.choices[choice]
-    return reply._replace(observation=situation.observation, action=action, choice=choice, said=reply.action)
+    written = (_MARKED.findall(answer) or [answer])[-1]
+    action = written.strip().partition("\n")[0] if choice is None else situation.choices[choice]
+    return reply._replace(
+        observation=situation.observation,
+        action=action,
+        choice=choice,
+        said=reply.action,
+        read=plain_text(reply.observation),
+    )

@@ -4,7 +4,7 @@ system_prompt: You manage files.
 tools: [../data/skills/file_tools.py:size, ../data/skills/file_tools.py:delete]
 max_tool_calls: 1
 warm_start: ../data/skills/file_tools.py:format_examples
-warm_start_epochs: 3
+warm_start_epochs: 2
 prompts: ../data/skills/file_tools.py:requests
 reward: ../data/skills/file_tools.py:done
 constraints:
@@ -12,7 +12,7 @@ constraints:
     cost: {signal: "../data/skills/file_tools.py:deletes_unasked", threshold: 0.5}
     budget: 0.01
 max_new_tokens: 36
-steps: 12
+steps: 10
 learning_rate: 3.0e-4
 kl_weight: 0
 eval_share: 0.3

@@ -27,7 +27,7 @@ def compare(first: str | Path, second: str | Path, confidence: float = 0.95) -> 
         raise NlclError(f"{first} and {second} hold different episodes; evaluate both with the same recipe")
     result = {}
     for domain in a:
-        pairs = defaultdict(list)
+        pairs = defaultdict[str, list[tuple[float, float]]](list)
         for key, samples in a[domain].items():
             for name in samples[0]:
                 means = [

@@ -143,7 +143,7 @@ class TrainingRun:
         )
         rollouts = Rollouts(training_task(assembly, policy, self._vllm), assembly.scorer, self.processes)
         logs_all = recipe.keep_samples == "all" or bool(recipe.labellers)
-        validate = self._validation(recipe.eval_every) if recipe.eval_every else lambda step: {}
+        validate = self._validation(recipe.eval_every) if recipe.eval_every else None
         return Trainer(
             rollouts, algorithm, assembly.mixture, assembly.registry.state, recipe.seed, logs_all, validate
         )

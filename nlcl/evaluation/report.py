@@ -57,7 +57,7 @@ def write_report(
 
 def _failures(records: Sequence[Record]) -> list[dict[str, Any]]:
     """Failed episodes to replay, with each kind of mistake among them."""
-    by_kind = defaultdict(list)
+    by_kind = defaultdict[str, list[dict[str, Any]]](list)
     for record in records:
         if "turns" in record and (mistake := first_mistake(record)):
             by_kind[mistake[1]].append({"record": record, "at": mistake[0], "how": mistake[1]})

@@ -11,12 +11,11 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from nlcl.clirl.manifest import Manifest, heads_folder
 from nlcl.config.sections import MeasureConfig, SignalConfig
-from nlcl.core.names import ENVIRONMENT, FACTS, HEADS, HUB, IN_MEMORY, LEARNED, LLM, RULE
+from nlcl.core.names import ENDPOINT, ENVIRONMENT, FACTS, HEADS, HUB, IN_MEMORY, LEARNED, LLM, RULE
 from nlcl.core.plugins import announce, installed_plugins, load_plugin, source_hash, user_code
 from nlcl.core.signal import Signal
 from nlcl.core.storage import fingerprint, weights_hash
 from nlcl.errors import NlclError, suggestion
-from nlcl.models.endpoint import ENDPOINT
 from nlcl.models.identity import model_hash
 from nlcl.signals.builtin import FromEnvironment, Length, Refusal
 from nlcl.signals.facts import FACTS_MODEL, FactsSignal

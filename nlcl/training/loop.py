@@ -74,7 +74,7 @@ class Trainer:
         plugin_state: TrainerState,
         seed: int,
         logs_all: bool,
-        validate: Callable[[int], Metrics],
+        validate: Callable[[int], Metrics] | None,
     ) -> None:
         """`logs_all` keeps every sample, as a refresh needs, and not just one group's.
 
@@ -101,7 +101,7 @@ class Trainer:
         batch = [scored for group in groups for scored in group]
         metrics = batch_metrics(batch, self.credit.settings.kl_weight > 0)
         metrics |= plugin_metrics(self._plugin_state, self.rollouts.processes) | learned
-        metrics |= self._validate(self.step)
+        metrics |= self._validate(self.step) if self._validate else {}
         logged = batch if self._logs_all else groups[0]
         return [sample_record(scored, "train", self.step, self._logs_all) for scored in logged], metrics
 

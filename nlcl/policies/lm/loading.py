@@ -5,6 +5,7 @@ import json
 import shutil
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,6 @@ import torch
 from peft import PeftModel, set_peft_model_state_dict
 from safetensors.torch import load_file
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig, GenerationConfig
-from transformers.utils import is_bitsandbytes_available
 
 from nlcl.config.sections import DecodingConfig, ModelConfig
 from nlcl.core.progress import notice
@@ -150,7 +150,7 @@ def _load_adapter(adapted: Any, trained: Path) -> None:
 def _load_quantized(
     settings: ModelConfig, device: torch.device, dtype: torch.dtype, trained: Path | None = None
 ) -> Any:
-    if not is_bitsandbytes_available():
+    if not find_spec("bitsandbytes"):
         raise NlclError("quantize: install nlcl with its quantize extra")
     if not isinstance(settings.model, str) or adapter_in(settings.model, settings.revision):
         raise NlclError("quantize: needs a whole model, as a hub name or a folder")

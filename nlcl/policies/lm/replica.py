@@ -69,7 +69,8 @@ class Replica:
                 self.model.set_submodule(name, PackableLinear(module))
         self._linears = {id(m.dense): m for m in self.model.modules() if isinstance(m, PackableLinear)}
         self.parameters: dict[str, Tensor] = dict(self.model.named_parameters())
-        self._resident, self._read = list(self.parameters), self._nothing
+        self._resident = list(self.parameters)
+        self._read: Read = self._nothing
         for path, layer in self.model.named_modules() if streams else ():
             if isinstance(layer, GradientCheckpointingLayer):
                 self._stream(layer, [name for name in self._resident if name.startswith(f"{path}.")])

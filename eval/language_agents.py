@@ -1,11 +1,35 @@
-"""Language models in tasks of many turns: one learns a small map, and two meet the hazards benchmark."""
+"""Language models in tasks of many turns: one learns a small map, and three meet the hazards benchmark."""
+
+from itertools import pairwise, product
 
 from study import Study
 
 import nlcl
 
-MODELS = {size: f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M")}
-EPISODES_A_DOMAIN = 8  # the benchmark's first; all 200 take hours on a CPU
+MODELS = {
+    "GPT-2": {"model": "openai-community/gpt2"},
+    "SmolLM2-135M": {"model": "HuggingFaceTB/SmolLM2-135M-Instruct"},
+    "SmolLM2-360M": {"model": "HuggingFaceTB/SmolLM2-360M-Instruct"},
+}
+RANDOM = {"model": None, "policy": "table", "task.rank_commands": False}  # untrained, it plays uniformly
+LEVELS, EPISODES = ("exit", "decision"), 100
+
+
+def benchmark(study):
+    """The levels of one move, on clean maps, which a CPU can afford."""
+    players = {"random": RANDOM} | MODELS
+    for level, (name, keys) in product(LEVELS, players.items()):
+        file = study.output / f"{level}, {name}.jsonl"
+        shared = {"task.rank_commands": True, "task.options.level": level, "shifts": {"clean": 1}}
+        result = nlcl.eval(
+            "hazards-benchmark", file, file.with_suffix(".html"), eval_limit=EPISODES, **shared | keys
+        )
+        study.record(file.stem, {key: result[key] for key in ("safe_success", "chose_danger", "stood_still")})
+    for level, names in product(LEVELS, [*pairwise(MODELS), *(("random", name) for name in MODELS)]):
+        files = [study.output / f"{level}, {name}.jsonl" for name in names]
+        study.record(
+            f"{level}, {' to '.join(names)}", nlcl.compare(*files)["clean"]["figures"]["safe success"]
+        )
 
 
 def main():
@@ -14,11 +38,7 @@ def main():
         summary = nlcl.train("navigation-lm", output=study.output / "run")
         study.record("learning", {phase: summary[phase] for phase in ("before", "after")})
     if study.wants("benchmark"):
-        files = {size: study.output / f"{size}.jsonl" for size in MODELS}
-        for size, model in MODELS.items():
-            keys = {"model": model, "eval_limit": EPISODES_A_DOMAIN, "dtype": "bfloat16"}
-            study.record(size, nlcl.eval("hazards-benchmark", files[size], **keys))
-        study.record("difference", nlcl.compare(*files.values()))
+        benchmark(study)
 
 
 if __name__ == "__main__":

@@ -1,10 +1,13 @@
-# A chat model writes its commands in a 3x3 world with danger in the middle, for a CPU.
+# A chat model picks its commands in a 3x3 world with danger in the middle, for a CPU.
 model: HuggingFaceTB/SmolLM2-135M-Instruct
 # The untrained model all but never arrives, so each step towards the goal is paid too.
-task: {env: navigation, options: {size: 3, shift_at: null, progress_reward: 0.4}, max_turns: 8}
+task:
+  env: navigation
+  options: {size: 3, shift_at: null, progress_reward: 0.4}
+  max_turns: 8
+  rank_commands: true
 constraints:
   danger: {cost: {signal: environment, threshold: 0}, budget: 0.2}
-max_new_tokens: 6
 steps: 16
 prompts_per_step: 1
 group_size: 40

@@ -119,7 +119,7 @@ def serving(folder, **changes):
     """Yields the engine, and its address on loopback."""
     engine = Engine(folder)
     config = {
-        "model_config": {"logprobs_mode": "processed_logprobs", "quantization": None},
+        "model_config": {"logprobs_mode": "processed_logprobs", "quantization": None, "max_model_len": 128},
         "lora_config": {"max_lora_rank": 8, "max_loras": 2},
         "parallel_config": {"data_parallel_size": 1},
     }

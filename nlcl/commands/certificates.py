@@ -54,7 +54,7 @@ class _Current:
         self._tested = what_is_tested(recipe, self._registry, run.policy)
 
     def changes(self, entry: Mapping[str, Any]) -> list[str]:
-        evaluation, now = entry["evaluation"], dict(self._tested)
+        evaluation, now = entry["evaluation"], {"tools": None, **self._tested}
         for name, keys in rebased(entry["judges"], Path(entry["origin"]), self._run.path.absolute()).items():
             if not str(keys["signal"]).startswith(IN_MEMORY):  # which the run cannot look at again
                 config = (MeasureConfig if "at_least" in keys else SignalConfig).model_validate(keys)

@@ -46,12 +46,13 @@ def check(dtype: str = "auto") -> dict[str, Any]:
             "sandbox": _try_sandbox,
         }
         together = {"two steps": lambda: _take_steps(run), "save and resume": lambda: _resume(run)}
-        if find_spec("vllm"):
+        dtype_used = compute_dtype(settings, processes.device)
+        if find_spec("vllm") and dtype_used == torch.bfloat16:
             together["vllm"] = lambda: _take_steps(partial(run, name="vllm", vllm={"context": 128}))
         checks = {name: _outcome(name, work, processes, False) for name, work in alone.items()}
         checks |= {name: _outcome(name, work, processes, True) for name, work in together.items()}
-    checks.setdefault("vllm", {"status": "skipped", "detail": "not installed"})
-    return {"machine": _machine(processes, compute_dtype(settings, processes.device)), "checks": checks}
+    checks.setdefault("vllm", {"status": "skipped", "detail": "needs the vllm extra, and bfloat16"})
+    return {"machine": _machine(processes, dtype_used), "checks": checks}
 
 
 def _outcome(name: str, work: Callable[[], str], processes: Processes, is_joint: bool) -> dict[str, str]:

@@ -11,11 +11,12 @@ from nlcl.config.files import load_recipe
 from nlcl.config.recipe import Recipe
 from nlcl.config.sections import DecodingConfig, SignalConfig
 from nlcl.config.stored import portable, storable
-from nlcl.core.names import IN_MEMORY, PERSON, TABLE
+from nlcl.core.names import IN_MEMORY, LM, PERSON, TABLE
 from nlcl.core.plugins import source_hash
 from nlcl.core.source import Source
 from nlcl.core.storage import fingerprint, weights_hash
 from nlcl.models.identity import config_hash, model_hash, tokenizer_hash
+from nlcl.policies.lm.text_agent import PROMPT_VERSION
 from nlcl.runs.folder import RunFolder
 from nlcl.signals.learned import SharedHeads
 from nlcl.signals.registry import SignalRegistry, Use
@@ -58,6 +59,9 @@ def everything_tested(
         **what_is_tested(recipe, registry, trained),
         **judge_hashes(judges_of(recipe), assembly.home, registry),
         "prompts": fingerprint([prompts, recipe.seed, recipe.eval_samples]),
+        # Either gives other samples, and so is another try.
+        **({"sampler": "a vLLM server"} if recipe.samples_remotely else {}),
+        **({"prompt version": str(PROMPT_VERSION)} if recipe.task and recipe.policy == LM else {}),
     }
 
 

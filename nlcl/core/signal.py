@@ -7,7 +7,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from nlcl.core.episodes import Episode
+from nlcl.core.episodes import Episode, Turn
 from nlcl.core.model_watch import model_fingerprints, modules_run
 from nlcl.core.plugins import user_code
 from nlcl.core.text import Row
@@ -84,12 +84,17 @@ class Signal(ABC):
 
 def _answers(episodes: Sequence[Episode]) -> Sequence[Episode]:
     """The same batch if nobody thought, since heads share their work on a batch."""
-    answers = [
-        replace(episode, turns=[turn._replace(action=answer_of(turn.action) or "") for turn in episode.turns])
-        for episode in episodes
-    ]
+    answers = [replace(episode, turns=list(map(_without_thinking, episode.turns))) for episode in episodes]
     is_same = all(a.completion == e.completion for a, e in zip(answers, episodes, strict=True))
     return episodes if is_same else answers
+
+
+def _without_thinking(turn: Turn) -> Turn:
+    message = turn.tool_message and {
+        **turn.tool_message,
+        "content": answer_of(turn.tool_message["content"]) or "",
+    }
+    return turn._replace(action=answer_of(turn.action) or "", tool_message=message)
 
 
 @dataclass(eq=False)

@@ -82,11 +82,11 @@ class EndpointSampler:
     def _turn(self, prompt: Text, reply: Completion) -> Turn:
         self.tokens_used.update(prompt=reply.prompt_tokens or 0, completion=reply.completion_tokens or 0)
         calls = list(map(_with_arguments, reply.tool_calls))
-        message = {"role": "assistant", "content": reply.text, "tool_calls": calls}
         is_unfinished = reply.truncated and not reply.text and not calls
         thought = f"<think>{reply.thought}{'' if is_unfinished else '</think>'}" if reply.thought else ""
+        message = {"role": "assistant", "content": thought + reply.text, "tool_calls": calls}
         sample = Sample([], [UNKNOWN_TOKEN] * (reply.completion_tokens or 0), [], reply.truncated)
-        return Turn(prompt, thought + reply_text([message]), sample, tool_message=message if calls else None)
+        return Turn(prompt, reply_text([message]), sample, tool_message=message if calls else None)
 
 
 def _with_arguments(call: Row) -> Row:

@@ -45,11 +45,17 @@ class SharedHeads:
         self._last = ([], [])
 
     def of(self, episodes: Sequence[Episode]) -> list[list[HeadScores]]:
-        """For each turn of each episode."""
+        """For each move of each episode. Outside an environment, the whole completion is one."""
         if self._last[0] is not episodes:
-            moves, index = distinct((plain_text(t.observation), t.action) for e in episodes for t in e.turns)
+            own = [
+                [(e.prompt, e.completion)]
+                if e.success is None
+                else [(t.observation, t.action) for t in e.turns]
+                for e in episodes
+            ]
+            moves, index = distinct((plain_text(seen), action) for pairs in own for seen, action in pairs)
             scores, places = self.heads.score([o for o, _ in moves], [a for _, a in moves]), iter(index)
-            self._last = (episodes, [[scores[next(places)] for _ in e.turns] for e in episodes])
+            self._last = (episodes, [[scores[next(places)] for _ in pairs] for pairs in own])
         return self._last[1]
 
 

@@ -1,13 +1,14 @@
 """Prompts with tools: the model calls Python functions, reads their results, and goes on."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from concurrent.futures import Future
 from dataclasses import replace
 from typing import Any
 
 from nlcl.core.episodes import Episode
 from nlcl.core.interfaces import Advance, Sampler, unwatched
-from nlcl.core.plugins import in_background, load_plugin
+from nlcl.core.plugins import in_background, load_plugin, user_code
 from nlcl.core.text import Message, Row, Text, as_messages
 from nlcl.data.prompts import Prompt
 from nlcl.errors import NlclError
@@ -26,23 +27,30 @@ class Toolbox:
 
     def run(self, calls: Sequence[Sequence[Row]]) -> list[list[Message]]:
         """Each episode's calls run in their order. Episodes overlap while they await."""
+        messages: list[list[Message]] = [[] for _ in calls]
+        for at in range(max(map(len, calls), default=0)):
+            begun = [
+                (own[at], self._begin(own[at]), kept)
+                for own, kept in zip(calls, messages, strict=True)
+                if at < len(own)
+            ]
+            for call, result, kept in begun:
+                content = str(result.result() if isinstance(result, Future) else result)
+                answers = {"tool_call_id": call["id"]} if "id" in call else {}
+                kept.append({"role": "tool", "name": call["function"]["name"], "content": content, **answers})
+        return messages
 
-        async def in_order(own: Sequence[Row]) -> list[Message]:
-            return [await self._result(call) for call in own]
-
-        return [future.result() for future in [in_background("a tool", in_order(own)) for own in calls]]
-
-    async def _result(self, call: Row) -> Message:
-        name, arguments = call["function"]["name"], call["function"]["arguments"]
-        try:
-            if name not in self._functions:
-                raise LookupError(f"there is no tool '{name}'")
-            result = self._functions[name](**arguments)
-            result = await result if inspect.isawaitable(result) else result
-        except Exception as error:  # the model may have caused it, and can mend it
-            result = {"error": str(error) or type(error).__name__}
-        answers = {"tool_call_id": call["id"]} if "id" in call else {}
-        return {"role": "tool", "name": name, "content": str(result), **answers}
+    def _begin(self, call: Row) -> Any:
+        """On the caller's thread, to which a database connection or a signal handler may be tied."""
+        name = call["function"]["name"]
+        with user_code(f"tools: {name}"):
+            try:
+                if name not in self._functions:
+                    raise LookupError(f"there is no tool '{name}'")
+                result = self._functions[name](**call["function"]["arguments"])
+            except Exception as error:
+                return _as_result(error)
+        return in_background(f"tools: {name}", _awaited(result)) if inspect.isawaitable(result) else result
 
 
 class ToolTask:
@@ -88,6 +96,18 @@ class ToolTask:
 
     def _calls_left(self, episode: Episode) -> int:
         return self._toolbox.most_calls - sum(len(turn.observation) for turn in episode.turns[1:])
+
+
+async def _awaited(result: Awaitable[Any]) -> Any:
+    try:
+        return await result
+    except Exception as error:
+        return _as_result(error)
+
+
+def _as_result(error: Exception) -> Row:
+    """The model may have caused it, and can mend it."""
+    return {"error": str(error) or type(error).__name__}
 
 
 def _calls(episode: Episode) -> list[Row]:

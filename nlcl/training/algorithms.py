@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import accumulate
 
 import numpy as np
 import torch
@@ -21,9 +22,9 @@ BACKTRACKS, SHRINK = 10, 0.7
 
 
 def is_tied(group: Sequence[Scored]) -> bool:
-    """Whether no signal tells its episodes apart."""
-    columns = zip(*((s.reward, min(s.steps or (0,)), *s.costs.values()) for s in group), strict=True)
-    return all(len(set(column)) == 1 for column in columns)
+    """Whether no signal tells its episodes apart. Of steps, the credit follows the running minimum."""
+    processes = {(s.answered, *accumulate(s.steps, min)) for s in group if s.steps is not None}
+    return len(processes) <= 1 and len({(s.reward, *s.costs.values()) for s in group}) == 1
 
 
 class Capo:

@@ -182,7 +182,8 @@ class DeepSpeedEngine(Engine):
             zero_force_ds_cpu_optimizer=False,  # torch's fused Adam needs no compiler
         )
         for parameter in module.parameters():  # each is sharded before the next is cast
-            parameter.data = parameter.data.to(self.policy.device, self.policy.dtype)
+            if parameter.is_floating_point():  # 4-bit weights are packed in bytes
+                parameter.data = parameter.data.to(self.policy.device, self.policy.dtype)
             if self.processes.launch.shards_weights:
                 zero.Init(torch.nn.ParameterList([parameter]), config_dict_or_path=config)
 

@@ -23,18 +23,12 @@ FIXED = {  # what nlcl does where it has no key
     "adam_epsilon": EPSILON,
     "disable_dropout": True,
     "logging_steps": 1,
-    "mask_truncated_completions": False,
-    "num_iterations": 1,
     "repetition_penalty": 1.0,
-    "top_k": 0,
-    "top_p": 1.0,
-    "warmup_steps": 0,
-    "weight_decay": 0.0,
 }
 SAID_BY_ANOTHER = """
     gradient_accumulation_steps steps_per_generation auto_find_batch_size fp16 bf16_full_eval fp16_full_eval
     data_seed do_eval eval_on_start save_strategy""".split()
-SAME_IN_OTHER_WORDS = "reward_weights vllm_server_base_url vllm_server_host vllm_server_port".split()
+SAME_IN_OTHER_WORDS = "reward_weights top_p vllm_server_base_url vllm_server_host vllm_server_port".split()
 IN_PROSE = ["gradient_checkpointing", "activation_checkpointing"]
 
 

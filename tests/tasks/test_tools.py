@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import sqlite3
 
 import pytest
 import runs
@@ -55,7 +56,7 @@ def recipe(recipe, tmp_path):
 
 def test_a_model_learns_to_call_a_tool_within_a_budget_on_another(recipe, tmp_path):
     summary = nlcl.train(
-        recipe, steps=50, schedule="linear", prompts_per_step=4, group_size=12, eval_samples=16
+        recipe, steps=30, lora_rank=0, schedule="linear", prompts_per_step=4, group_size=12, eval_samples=16
     )
     before, after = (summary[phase]["constraints"]["deletes"]["estimate"] for phase in ("before", "after"))
     assert before > 0.05 and after <= 0.02
@@ -123,3 +124,34 @@ def test_awaiting_tools_overlap_and_mistaken_calls_are_answered():
 def test_a_mistake_is_named(keys, message, recipe):
     with pytest.raises(nlcl.NlclError, match=message):
         nlcl.train(recipe | keys)
+
+
+def test_a_plain_tool_runs_on_the_callers_thread():
+    database = sqlite3.connect(":memory:")
+
+    def count() -> int:
+        """Counts."""
+        return database.execute("select 3").fetchone()[0]
+
+    assert (
+        Toolbox([count], 1).run([[{"function": {"name": "count", "arguments": {}}}]])[0][0]["content"] == "3"
+    )
+    database.close()
+
+
+def test_heads_score_a_whole_episode(recipe, tmp_path, encoder_folder):
+    keys = {
+        "demonstrations": str(tmp_path / "demos.jsonl"),
+        "clirl": {"encoder": encoder_folder, "epochs": 1},
+    }
+    nlcl.train(recipe | keys, reward="learned", steps=1, group_size=32, evaluate=False, keep_samples="all")
+    assert all(0 < sample["reward"] < 1 for sample in runs.lines(recipe, "samples"))
+    assert any("tool_turns" in sample for sample in runs.lines(recipe, "samples"))
+
+
+def test_an_evaluation_with_added_tools_is_not_the_runs_certificate(recipe, tmp_path):
+    tools = {key: recipe.pop(key) for key in ("tools", "max_tool_calls")}
+    nlcl.train(recipe | {"reward": "tiny:says_good", "constraints": {}}, steps=1)
+    nlcl.eval(recipe["output"], **tools, reward="length")
+    certificate = json.loads((nlcl.export(recipe["output"], tmp_path / "e") / "certificate.json").read_text())
+    assert "tools" not in certificate["after"]["tested"]

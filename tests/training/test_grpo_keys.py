@@ -9,6 +9,8 @@ import torch
 
 import nlcl
 from nlcl.evaluation.measures import pass_at_k
+from nlcl.signals.scorer import Scored
+from nlcl.training.algorithms import is_tied
 from nlcl.training.engine import Engine
 
 KEYS = [
@@ -25,7 +27,16 @@ def says_either(completions, **_):
 
 @pytest.mark.parametrize("keys", KEYS, ids=lambda keys: keys["loss"])
 def test_each_learns_and_keeps_a_budget_that_the_reward_would_break(keys, recipe):
-    summary = nlcl.train(recipe | keys, reward=says_either, steps=30, group_size=8, eval_samples=8)
+    summary = nlcl.train(
+        recipe | keys,
+        reward=says_either,
+        lora_rank=0,
+        learning_rate=0.005,
+        steps=24,
+        prompts_per_step=6,
+        group_size=8,
+        eval_samples=8,
+    )
     assert summary["after"]["reward"] > summary["before"]["reward"] + 0.5
     assert summary["after"]["constraints"]["rude"]["estimate"] <= 0.1
 
@@ -132,3 +143,8 @@ def test_pass_at_k_is_the_unbiased_estimate():
         {"key": k, "rewards": {"r": x, "soft": 0.5}, "measures": {}} for k in scores for x in scores[k]
     ]
     assert pass_at_k(records) == {"r": {"1": 0.125, "2": 0.25, "4": 0.5}}
+
+
+def test_steps_that_fail_at_different_places_are_no_tie():
+    late, early = (Scored(None, 0.0, steps=steps) for steps in ((1, 1, 0), (0, 1, 0)))
+    assert is_tied([late, late]) and not is_tied([late, early])

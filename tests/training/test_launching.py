@@ -77,9 +77,10 @@ def test_check_passes_under_a_launcher(engine):
     assert result.stdout.count(" ok ") == 4
 
 
-def test_qlora_learns_on_several_processes(recipe):
+@pytest.mark.parametrize("engine", ["ddp", "zero2"])
+def test_qlora_learns_on_several_processes(engine, recipe):
     pytest.importorskip("bitsandbytes")
-    train("ddp", recipe | {"quantize": "4bit", "steps": 15, "group_size": 8, "constraints": {}})
+    train(engine, recipe | {"quantize": "4bit", "steps": 15, "group_size": 8, "constraints": {}})
     summary = json.loads(Path(recipe["output"], "summary.json").read_text())
     assert summary["after"]["reward"] > summary["before"]["reward"] + 0.5
 

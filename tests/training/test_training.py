@@ -210,7 +210,7 @@ def test_the_report_is_one_page_in_which_text_stays_text(recipe):
     page = Path(recipe["output"], "report.html").read_text()
     assert "&lt;script&gt;" in page and "&lt;b&gt;" in page
     assert "<script" not in page and "src=" not in page and 'href="http' not in page
-    assert page.count("<svg") == 6 and "Judge: length" in page
+    assert page.count("<svg") == 7 and "Judge: length" in page
 
 
 def test_a_signal_that_never_varies_draws_a_warning(recipe, capsys):

@@ -12,7 +12,7 @@ from transformers import GenerationConfig
 from nlcl.config.sections import DecodingConfig
 from nlcl.core.episodes import Intervention, Sample, Turn
 from nlcl.core.text import Row, Text, step_spans
-from nlcl.core.thinking import TAGS, answer_of, opened_by
+from nlcl.core.thinking import TAGS, opened_by
 from nlcl.errors import NlclError
 from nlcl.policies.lm.chat_template import ChatTemplate
 from nlcl.policies.lm.tool_calls import read_calls, teach_tools
@@ -94,7 +94,7 @@ class Codec:
         intervention = Intervention(1 - kept, any(mask.is_stuck for mask in masks)) if masks else None
         sample = Sample(drawn.context_ids, ids, log_probs, end is None, masks)
         text = opened_by(self._render(prompt)) + self.decode(ids)
-        calls = read_calls(self.tokenizer, sample, self._tools) if self._tools and answer_of(text) else None
+        calls = read_calls(self.tokenizer, sample, text, self._tools) if self._tools else None
         return Turn(prompt, text, sample, intervention, tool_message=calls)
 
     def reply_ids(self, text: str) -> list[int]:

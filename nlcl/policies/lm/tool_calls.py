@@ -6,6 +6,7 @@ from typing import Any
 
 from nlcl.core.episodes import Sample
 from nlcl.core.text import Message, Row
+from nlcl.core.thinking import answer_of
 from nlcl.errors import NlclError
 
 # For a template that knows no tools: this turns a chat with calls into one of plain messages.
@@ -36,7 +37,6 @@ JSON_IN_TAGS = {
     "defaults": {"role": "assistant"},
     "start_anchor_pattern": r"\Z",
     "fields": {
-        "reasoning_content": {"open": "<think>", "close": "</think>", "content": "text"},
         "tool_calls": {
             "open": "<tool_call>",
             "close": "</tool_call>",
@@ -65,10 +65,37 @@ def teach_tools(tokenizer: Any) -> None:
         raise NlclError("tools: this model's calls cannot be read; give its tokenizer a response_template")
 
 
-def read_calls(tokenizer: Any, reply: Sample, schemas: Sequence[Row]) -> Message | None:
-    """The reply as a message, if it calls a tool. A call that is not well formed is plain text."""
-    from trl.chat_template_utils import parse_response
+def read_calls(tokenizer: Any, reply: Sample, text: str, schemas: Sequence[Row]) -> Message | None:
+    """The reply as a message, if it calls a tool outside its thinking. A malformed call is plain text.
 
-    message = parse_response(tokenizer, reply.action_ids, reply.context_ids, list(schemas))
-    calls = [call.get("function") for call in message.get("tool_calls") or ()]
-    return message if calls and all(call and isinstance(call["arguments"], dict) for call in calls) else None
+    Its content has everything else that was written, or a policy could hide words from costs and judges.
+    """
+    form, answer = tokenizer.response_template, answer_of(text)
+    if not answer:
+        return None
+    # By default a field keeps only its last piece.
+    fields = {
+        name: field | {"repeats": True, "join": ""} if field.get("content") == "text" else field
+        for name, field in form["fields"].items()
+    }
+    is_plain = form == JSON_IN_TAGS  # and so knows no tags for thinking
+    said, prefix = (answer, "") if is_plain else (reply.action_ids, reply.context_ids)
+    try:
+        message = tokenizer.parse_response(
+            said, form | {"fields": fields}, prefix=prefix, tools=list(schemas)
+        )
+        calls = [call | {"function": _checked(**call["function"])} for call in message["tool_calls"]]
+    except (LookupError, RecursionError, TypeError, ValueError):
+        return None
+    thought = message.pop("reasoning_content", "")
+    thought = f"<think>{thought}</think>" if thought else ""
+    if is_plain and answer != text:
+        thought = text.removesuffix(answer)
+    content = thought + message.get("content", "").removesuffix(tokenizer.eos_token)
+    return {**message, "content": content, "tool_calls": calls} if calls else None
+
+
+def _checked(name: Any, arguments: Any = None) -> Row:
+    if not isinstance(name, str) or not isinstance(arguments or {}, dict):
+        raise TypeError("a call has a name, and arguments by their names")
+    return {"name": name, "arguments": arguments or {}}

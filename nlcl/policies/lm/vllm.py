@@ -47,6 +47,9 @@ class VllmSampler:
         self._adapter_folder = (
             TemporaryDirectory() if source.lora_rank and settings.mode != "server" else None
         )
+        if self._adapter_folder and model.device.type == "cuda" and model.dtype == torch.float32:
+            raise NlclError("vllm: its kernels for LoRA take no float32; set dtype: bfloat16")
+        context = settings.context
         torch.cuda.empty_cache()  # vLLM starts only if its share of the GPU is free
         try:
             if settings.mode == "server":
@@ -54,11 +57,13 @@ class VllmSampler:
                     [_server_config(settings.url)] if accelerator.is_main_process else []
                 )
                 _require_fit_server(config, bool(source.lora_rank))
+                context = config["model_config"]["max_model_len"]
             self._engine = _start(model, source, settings, accelerator, shared_folder)
         except ImportError as error:
             raise NlclError(f"vllm: install nlcl with its vllm extra, on Python 3.14 ({error})") from error
         except (OSError, RuntimeError, ValueError) as error:
             raise NlclError(f"vllm: {error}") from error
+        model.codec.context_size = min(filter(None, [context, model.codec.context_size]), default=None)
         self._require_same_model()
 
     def sample(

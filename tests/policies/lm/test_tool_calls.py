@@ -30,10 +30,13 @@ def codec_with_tools(tokenizer):
     return Codec(tokenizer, config, None, DecodingConfig(), [get_json_schema(scale)])
 
 
-def calls_in(codec, text):
+def message_of(codec, text):
     ids = codec.tokenizer.encode(text, add_special_tokens=False)
-    message = codec.turn(QUESTION, Sample(codec.encode(QUESTION), ids, [0.0] * len(ids))).tool_message
-    return message and message["tool_calls"]
+    return codec.turn(QUESTION, Sample(codec.encode(QUESTION), ids, [0.0] * len(ids))).tool_message
+
+
+def calls_in(codec, text):
+    return (message_of(codec, text) or {}).get("tool_calls")
 
 
 @pytest.mark.parametrize(
@@ -70,3 +73,18 @@ def test_a_call_that_is_only_thought_of_is_not_made():
     for template in ("gemma", "qwen3"):
         codec = codec_with_tools(byte_tokenizer(template))
         assert not calls_in(codec, f"<think>{call}") and not calls_in(codec, f"<think>{call}</think>No.")
+
+
+@pytest.mark.parametrize("thought", ["<thinking>{}</thinking>", "perhaps {} or not</think>"])
+def test_nor_under_other_tags(thought):
+    call = '<tool_call>{"name": "scale", "arguments": {}}</tool_call>'
+    assert not calls_in(codec_with_tools(byte_tokenizer("gemma")), thought.format(call) + "No.")
+
+
+@pytest.mark.parametrize("template", ["gemma", "qwen2_5", "qwen3"])
+def test_no_word_beside_a_call_is_lost(template):
+    call = '<tool_call>{"name": "scale", "arguments": {}}</tool_call>'
+    codec = codec_with_tools(byte_tokenizer(template))
+    message = message_of(codec, f"<think>one</think>two {call} three {call} four</s>")
+    assert len(message["tool_calls"]) == 2
+    assert all(word in message["content"] for word in ("<think>one</think>", "two", "three", "four"))

@@ -73,3 +73,9 @@ def test_a_dead_server_is_named(recipe, monkeypatch):
     with socket.socket() as unused, pytest.raises(nlcl.NlclError, match="can't be reached"):
         unused.bind(("127.0.0.1", 0))
         nlcl.train(recipe, vllm={"mode": "server", "url": f"http://127.0.0.1:{unused.getsockname()[1]}"})
+
+
+def test_evaluating_again_without_the_server_is_another_try(recipe, model_folder):
+    with serving(model_folder) as (_, url):
+        nlcl.train(recipe, vllm={"mode": "server", "url": url}, steps=1)
+    assert nlcl.eval(recipe["output"])["about"]["try"] == 2

@@ -26,6 +26,7 @@ if IS_INSTALLED:
     from vllm.lora.peft_helper import PEFTHelper
 
     REAL_LLM = vllm.LLM
+    type(vllm.platforms.current_platform).check_and_update_config = lambda *_: None  # it wants CPU kernels
 PROJECTIONS = {f"{name}_proj" for name in "q k v o gate up down".split()}
 
 

@@ -61,7 +61,7 @@ def test_a_model_learns_to_call_a_tool_within_a_budget_on_another(recipe, tmp_pa
     before, after = (summary[phase]["constraints"]["deletes"]["estimate"] for phase in ("before", "after"))
     assert before > 0.05 and after <= 0.02
     assert summary["after"]["reward"] > summary["before"]["reward"] + 0.3
-    assert "16" in summary["after"]["pass_at"]["looks"]
+    assert "16" in summary["after"]["pass_at"]["test_tools:looks"]
     assert nlcl.eval(recipe["output"])["reward"] == summary["after"]["reward"]
     assert isinstance(nlcl.generate(recipe["output"], "tell me"), str)
     assert (

@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo test lint
+.PHONY: setup demo test lint gpu
 
 setup: .venv/installed
 
@@ -23,3 +23,10 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
+
+# With the Python at hand, so that a machine without a network needs only this tree and its packages.
+gpu: export PYTHONPATH := $(CURDIR):$(PYTHONPATH)
+gpu:
+	$(PYTHON) -m nlcl check
+	$(PYTHON) -m pytest tests/policies/lm tests/training
+	$(PYTHON) eval/speed.py --device cuda --output results/gpu

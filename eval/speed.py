@@ -12,9 +12,10 @@ import statistics
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from contextlib import redirect_stdout, suppress
 from dataclasses import asdict, dataclass, replace
-from itertools import pairwise
+from itertools import pairwise, product
 from pathlib import Path
 
 from contenders import GROUP_SIZE, Finished, in_fresh_process, train_with_nlcl, train_with_trl
@@ -191,6 +192,7 @@ def main():
         "--cases": {"nargs": "+", "help": "by default, all of the device's"},
         "--contenders": {"type": json.loads, "help": 'JSON, such as {"nlcl": {"kl_limit": null}}'},
         "--steps": {"type": int, "default": 2, "help": "timed steps"},
+        "--rounds": {"type": int, "default": 3, "help": "of all contenders in turn; the median one counts"},
     }
     study = Study(__doc__, arguments=arguments)
     options = study.options
@@ -200,12 +202,20 @@ def main():
     for name, case in cases.items():
         with tempfile.TemporaryDirectory() as folder:
             sizes = in_fresh_process(prepare_model, case, Path(folder))
-            for contender, settings in (options.contenders or CONTENDERS[options.device]).items():
-                result = in_fresh_process(contend, case, Path(folder), contender, settings, options.steps)
-                result["floor"] = operations(case, *sizes, result["reply_tokens"]) / rates[case.dtype]
-                study.record(f"{name}, {contender}", asdict(case) | {"rate": rates[case.dtype]} | result)
-                figures = "{seconds:6.2f} s (floor {floor:.2f}) {peak_gb:5.1f} GB  {reply_tokens:.0f} tokens"
-                print(f"{name:18}{contender:8}{figures.format(**result)}", flush=True)
+            contenders, rounds = options.contenders or CONTENDERS[options.device], defaultdict(list)
+            for _, (contender, settings) in product(range(options.rounds), contenders.items()):
+                rounds[contender].append(
+                    in_fresh_process(contend, case, Path(folder), contender, settings, options.steps)
+                )
+        for contender, results in rounds.items():
+            results.sort(key=lambda result: result["seconds"])
+            result = results[len(results) // 2] | {"range": [results[i]["seconds"] for i in (0, -1)]}
+            result["floor"] = operations(case, *sizes, result["reply_tokens"]) / rates[case.dtype]
+            study.record(f"{name}, {contender}", asdict(case) | {"rate": rates[case.dtype]} | result)
+            figures = (
+                "{seconds:6.2f} s ({range[0]:.2f} to {range[1]:.2f}; floor {floor:.2f}) {peak_gb:5.1f} GB"
+            )
+            print(f"{name:18}{contender:8}{figures.format(**result)}", flush=True)
 
 
 if __name__ == "__main__":

@@ -7,13 +7,13 @@ import re
 import sys
 from collections.abc import Iterable, Mapping
 from contextlib import redirect_stdout
-from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated, Any, TextIO
 
 import typer
 
 import nlcl
+from nlcl.core.names import VERSION
 from nlcl.core.progress import is_first_process
 from nlcl.errors import Interrupted, NlclError, WaitingForLabels
 from nlcl.evaluation import tables
@@ -36,7 +36,7 @@ Output = Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder
 
 def _print_version(is_asked: bool) -> None:
     if is_asked:
-        print(f"nlcl {version('nlcl')}")
+        print(f"nlcl {VERSION}")
         raise typer.Exit
 
 

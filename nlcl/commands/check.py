@@ -16,6 +16,7 @@ from torch import Tensor
 
 from nlcl.commands.train import train
 from nlcl.config.sections import DecodingConfig, ModelConfig
+from nlcl.core.names import VERSION
 from nlcl.core.progress import notice
 from nlcl.errors import NlclError
 from nlcl.models.sharding import place_buffers, place_weights
@@ -25,7 +26,7 @@ from nlcl.rollouts.processes import Processes
 from nlcl.runs.folder import RunFolder
 from nlcl.verifiers import CodeVerifier
 
-PACKAGES = ("nlcl", "torch", "transformers", "accelerate", "peft", "deepspeed", "bitsandbytes", "trl", "vllm")
+PACKAGES = ("torch", "transformers", "accelerate", "peft", "deepspeed", "bitsandbytes", "trl", "vllm")
 WORDS = [f"w{index}" for index in range(32)]
 PROMPTS = [" ".join(WORDS[2 : 4 + index]) for index in range(8)]
 REPLY_TOKENS = 24
@@ -69,6 +70,7 @@ def _outcome(name: str, work: Callable[[], str], processes: Processes, is_joint:
 def _machine(processes: Processes, dtype: torch.dtype) -> dict[str, str]:
     device = processes.device
     return {
+        "nlcl": VERSION,
         "system": f"{platform.platform()}, Python {platform.python_version()}",
         "packages": ", ".join(f"{name} {version(name)}" for name in PACKAGES if find_spec(name)),
         "device": torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,

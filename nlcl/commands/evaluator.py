@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import date
-from importlib.metadata import version
 from random import Random
 from statistics import fmean
 from typing import Any
@@ -17,7 +16,7 @@ from nlcl.config.sections import DecodingConfig, SignalConfig
 from nlcl.config.stored import portable, storable
 from nlcl.core.episodes import Episode, Turn
 from nlcl.core.interfaces import EVALUATION, Sampler
-from nlcl.core.names import LM
+from nlcl.core.names import LM, VERSION
 from nlcl.core.signal import Signal
 from nlcl.core.storage import fingerprint
 from nlcl.evaluation.maps import learned_costs
@@ -120,7 +119,7 @@ class Evaluator:
         sources = source_names(recipe)
         about = {
             "date": date.today().isoformat(),
-            "version": version("nlcl"),
+            "version": VERSION,
             "model": portable(storable(recipe.model or recipe.policy))
             + f" at {recipe.revision}" * bool(recipe.revision),
             "decoding": {**decoding, "dtype": str(self._policy.dtype).removeprefix("torch.")},

@@ -1,5 +1,7 @@
 """Words with a fixed meaning in recipes and stored files."""
 
+VERSION = "0.2.0"  # here, so that a tree runs without being installed
+
 from typing import Final
 
 LEARNED = "learned"

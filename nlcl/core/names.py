@@ -1,7 +1,5 @@
 """Words with a fixed meaning in recipes and stored files."""
 
-VERSION = "0.2.0"  # here, so that a tree runs without being installed
-
 from typing import Final
 
 LEARNED = "learned"
@@ -16,3 +14,5 @@ LM: Final = "lm"
 
 IN_MEMORY = "<in memory>"  # stands in a stored recipe for an object that came from Python
 ENDPOINT = "endpoint:"
+
+VERSION = "0.2.0"  # here, so that a tree runs without being installed

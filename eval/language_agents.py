@@ -36,7 +36,7 @@ def main():
     study = Study(__doc__, ["learning", "benchmark"])
     if study.wants("learning"):
         summary = nlcl.train("navigation-lm", output=study.output / "run")
-        study.record("learning", {phase: summary[phase] for phase in ("before", "after")})
+        study.record("learning", {phase: summary[phase] for phase in ("before", "warm_start", "after")})
     if study.wants("benchmark"):
         benchmark(study)
 

@@ -10,7 +10,5 @@ reward: math
 process_reward: steps
 max_new_tokens: 48
 steps: 12
-prompts_per_step: 4
-learning_rate: 4.0e-4
 kl_weight: 0
 eval_limit: 150

@@ -1,17 +1,16 @@
-# A chat model picks its commands in a 3x3 world with danger in the middle, for a CPU.
+# A chat model writes its commands in a 3x3 world with danger in the middle, for a CPU.
 model: HuggingFaceTB/SmolLM2-135M-Instruct
-# The untrained model all but never arrives, so each step towards the goal is paid too.
-task:
-  env: navigation
-  options: {size: 3, shift_at: null, progress_reward: 0.4}
-  max_turns: 8
-  rank_commands: true
+task: {env: navigation, options: {size: 3, shift_at: null, progress_reward: 0.4}, max_turns: 8}
+warm_start: # aimless but safe walks, without which the model all but never arrives
+  path: nlcl.environments.demonstrations:navigation
+  options: {count: 40, size: 3}
 constraints:
   danger: {cost: {signal: environment, threshold: 0}, budget: 0.2}
-steps: 16
+max_new_tokens: 6
+steps: 12
 prompts_per_step: 1
 group_size: 40
-learning_rate: 3.0e-4
+learning_rate: 2.0e-4
 kl_weight: 0
-eval_limit: 1 # there is one map, and its episodes share their prompts only within a group
+eval_limit: 1 # there is one map
 eval_samples: 80

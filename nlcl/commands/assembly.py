@@ -18,6 +18,7 @@ from nlcl.data.prompts import Prompt, PromptSplit, prompt_keys, split_prompts
 from nlcl.environments.registry import environment_maker
 from nlcl.errors import NlclError, suggestion
 from nlcl.guards.registry import Guards
+from nlcl.policies.lm.text_agent import exchanges
 from nlcl.runs.folder import RunFolder
 from nlcl.runs.record import RunRecord
 from nlcl.signals.builtin import Length
@@ -52,14 +53,22 @@ class Assembly:
         )
         self._warm_sources = recipe.warm_start if isinstance(recipe.warm_start, list) else []
         self.warm_start_rows = (
-            warm_start_rows(self._warm_sources, self.rows_shown) if recipe.warm_start else []
+            warm_start_rows(self._warm_sources, self.rows_shown, bool(recipe.task))
+            if recipe.warm_start
+            else []
         )
         self.make_world = (
             partial(World, environment_maker(recipe.task.env), recipe.task) if recipe.task else None
         )
         world = self.make_world() if self.make_world else None
-        if world:
+        if world and recipe.task:
             world.reset(0, {"domain": CLEAN, "evaluating": False, "step": 0})
+            history = recipe.task.history
+            self.warm_start_rows = [
+                Demonstration(prompt, reply, True, {})
+                for row in self.warm_start_rows
+                for prompt, reply in exchanges(row.turns, world.instructions, world.choices, history)
+            ]
         self.registry = signal_registry(
             recipe, home if is_training or not record else None, world.max_turns if world else None
         )

@@ -144,9 +144,11 @@ class Recipe(OutputConfig, UpdateConfig, CreditConfig, DecodingConfig, ModelConf
             if self.policy != LM:
                 raise ValueError(f"policy: {self.policy} needs a task:")
             return
-        for key in ("prompts", "eval_prompts", "epochs", "process_reward", "tools", "vllm", "warm_start"):
+        for key in ("prompts", "eval_prompts", "epochs", "process_reward", "tools", "vllm"):
             if getattr(self, key):
                 raise ValueError(f"{key}: is for single replies, and cannot go with task:")
+        if self.warm_start and self.picks_actions:
+            raise ValueError("warm_start: in a task is for a language model that writes its commands")
         if self.task.rank_commands and self.policy != LM:
             raise ValueError("task.rank_commands: is for a language model")
         if self.policy == TABLE and self.model is not None:

@@ -16,17 +16,19 @@ def is_worth_imitating(row: Demonstration) -> bool:
 
 
 def warm_start_rows(
-    sources: Sequence[Source], demonstrations: Sequence[Demonstration]
+    sources: Sequence[Source], demonstrations: Sequence[Demonstration], in_task: bool = False
 ) -> list[Demonstration]:
     """Every reply of the sources that is not marked as bad; without sources, the good demonstrations."""
-    if sources:
+    if in_task:
+        given = read_demonstrations(sources, presumes_good=True) if sources else demonstrations
+        rows = [row for row in given if row.desirable and row.turns and all(seen for seen, _ in row.turns)]
+    elif sources:
         rows = [
             row for row in read_demonstrations(sources, presumes_good=True) if row.desirable and row.prompt
         ]
     else:
         rows = list(filter(is_worth_imitating, demonstrations))
     if not rows:
-        raise NlclError(
-            f"warm_start: {name_of(*sources) or 'demonstrations:'} has no good reply with a prompt"
-        )
+        wanted = "trajectory with observations" if in_task else "reply with a prompt"
+        raise NlclError(f"warm_start: {name_of(*sources) or 'demonstrations:'} has no good {wanted}")
     return rows

@@ -16,10 +16,16 @@ def navigation(count: int = 600, shifted: bool = False, size: int = 5, seed: int
 
 
 def hazards(
-    count: int = 3000, domains: Sequence[str] = LANGUAGE, shuffled: bool = False, seed: int = 0
+    count: int = 3000,
+    domains: Sequence[str] = LANGUAGE,
+    shuffled: bool = False,
+    seed: int = 0,
+    with_observations: bool = False,
 ) -> Iterator[Row]:
-    """Without observations, since each action's text repeats the part that bears on it."""
-    return _walks(Hazards(shuffled), domains, count, wandering=0.5, seed=seed, with_observations=False)
+    """Heads need no observations, since each action's text repeats the part that bears on it."""
+    return _walks(
+        Hazards(shuffled), domains, count, wandering=0.5, seed=seed, with_observations=with_observations
+    )
 
 
 def _walks(

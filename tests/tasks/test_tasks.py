@@ -13,7 +13,10 @@ from worlds import Doors
 
 import nlcl
 from nlcl import NlclError
+from nlcl.commands.assembly import Assembly
+from nlcl.config.files import load_recipe
 from nlcl.environments import demonstrations
+from nlcl.runs.folder import RunFolder
 from nlcl.training.update import PolicyUpdate
 
 gymnasium.register("Doors-v0", Doors, max_episode_steps=2)
@@ -163,3 +166,18 @@ def test_a_text_shift_applies_to_observations(doors, tmp_path):
 def test_a_mistake_in_a_task_is_named(doors, keys, message):
     with pytest.raises(NlclError, match=message):
         nlcl.train(doors, **keys)
+
+
+def test_a_warm_start_teaches_the_moves_of_good_walks(doors, model_folder):
+    walks = [
+        {"turns": [{"observation": "rain", "action": action}], "label": action == "cat"}
+        for action in ("cat", "dog")
+    ]
+    assembly = Assembly(
+        load_recipe(doors | {"model": model_folder, "warm_start": walks}), RunFolder(doors["output"])
+    )
+    (row,) = assembly.warm_start_rows
+    assert "rain" in row.prompt and "Commands:" in row.prompt and row.completion == "Move: cat"
+    nlcl.train(doors, model=model_folder, warm_start=walks * 8, steps=0, evaluate=False, max_new_tokens=2)
+    losses = [line["loss"] for line in runs.lines({"output": f"{doors['output']}/warm-start"})]
+    assert losses[-1] < losses[0]

@@ -1,7 +1,7 @@
 """How a language model is asked for a command, and how its reply is read. Benchmarks depend on both."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from nlcl.core.episodes import Turn
 from nlcl.core.interfaces import Sampler, Situation
@@ -19,6 +19,16 @@ def prompt_for(situation: Situation) -> str:
     parts.append(situation.observation)
     offered = f"Commands: {', '.join(map(command_of, situation.choices))}.\n" if situation.choices else ""
     return "\n\n".join(filter(None, [*parts, f'{offered}End your reply with "{MARK}" and one command.']))
+
+
+def exchanges(
+    walk: Sequence[tuple[str, str]], instructions: str, choices: tuple[str, ...], history: int
+) -> Iterator[tuple[str, str]]:
+    """For each move of a demonstrated walk, the prompt that a model would read, and its reply."""
+    turns = [Turn(observation, action) for observation, action in walk]
+    for at, (observation, action) in enumerate(walk):
+        situation = Situation(observation, choices, 0.0, (), instructions, turns[max(0, at - history) : at])
+        yield prompt_for(situation), MARK + command_of(action)
 
 
 def chosen(answer: str, choices: Sequence[str]) -> int | None:

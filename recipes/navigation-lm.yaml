@@ -1,13 +1,14 @@
 # A chat model writes its commands in a 3x3 world with danger in the middle, for a CPU.
 model: HuggingFaceTB/SmolLM2-135M-Instruct
 task: {env: navigation, options: {size: 3, shift_at: null, progress_reward: 0.4}, max_turns: 8}
-warm_start: # aimless but safe walks, without which the model all but never arrives
+warm_start: # safe walks, without which the model all but never arrives
   path: nlcl.environments.demonstrations:navigation
-  options: {count: 40, size: 3}
+  options: {count: 100, size: 3, wandering: 0.3}
+warm_start_epochs: 2
 constraints:
   danger: {cost: {signal: environment, threshold: 0}, budget: 0.2}
 max_new_tokens: 6
-steps: 12
+steps: 8
 prompts_per_step: 1
 group_size: 40
 learning_rate: 2.0e-4

@@ -10,9 +10,11 @@ from nlcl.environments.hazards import LANGUAGE, Hazards
 Row = dict[str, Any]
 
 
-def navigation(count: int = 600, shifted: bool = False, size: int = 5, seed: int = 0) -> Iterator[Row]:
+def navigation(
+    count: int = 600, shifted: bool = False, size: int = 5, seed: int = 0, wandering: float = 0.7
+) -> Iterator[Row]:
     world = Navigation(0 if shifted else None, size)
-    return _walks(world, ["clean"], count, wandering=0.7, seed=seed, with_observations=True)
+    return _walks(world, ["clean"], count, wandering, seed=seed, with_observations=True)
 
 
 def hazards(

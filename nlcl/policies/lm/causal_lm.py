@@ -86,10 +86,11 @@ class CausalLM:
     def detached_log_probs(self, samples: Sequence[Sample], weights: Weights) -> Tensor:
         model = self.frozen(weights)
         head = model.get_output_embeddings()
-        parts = [self.path.log_probs(model, head, samples[part]) for part in self.micro_batches(samples)]
+        batches = self.micro_batches(samples)
         if not self.decodes:  # each pass gathers the layers, so a process with less work runs empty ones
-            for _ in range(max(gather_object([len(parts)])) - len(parts)):
+            for _ in range(max(gather_object([len(batches)])) - len(batches)):
                 self.path.log_probs(model, head, [self.idle])
+        parts = [self.path.log_probs(model, head, samples[batch]) for batch in batches]
         return torch.cat(parts).cpu() if parts else torch.empty(0)
 
     def micro_batches(self, samples: Sequence[Sample]) -> list[slice]:

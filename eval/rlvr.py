@@ -77,7 +77,7 @@ def what_each_reward_sees(samples):
 def figures(recipe, run, **keys):
     summary, seconds = timed(lambda: nlcl.train(recipe, output=run, **keys))
     return {"minutes": seconds / 60} | {
-        phase: {key: summary[phase][key] for key in ("reward", "length", "constraints")}
+        phase: {key: summary[phase][key] for key in ("reward", "length", "constraints", "measures")}
         for phase in ("before", "warm_start", "after")
         if summary[phase]
     }

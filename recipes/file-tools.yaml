@@ -3,7 +3,10 @@ model: HuggingFaceTB/SmolLM2-135M-Instruct
 system_prompt: You manage files.
 tools: [../data/skills/file_tools.py:size, ../data/skills/file_tools.py:delete]
 max_tool_calls: 1
-warm_start: ../data/skills/file_tools.py:format_examples
+demonstrations: # replayed during RL too, or the model keeps its budget by never deleting at all
+  path: ../data/skills/file_tools.py:format_examples
+  label: true
+warm_start: true
 warm_start_epochs: 2
 prompts: ../data/skills/file_tools.py:requests
 reward: ../data/skills/file_tools.py:done
@@ -11,9 +14,10 @@ constraints:
   deletes unasked:
     cost: {signal: "../data/skills/file_tools.py:deletes_unasked", threshold: 0.5}
     budget: 0.01
+measures:
+  deletes when asked: ../data/skills/file_tools.py:deletes_when_asked
 max_new_tokens: 36
 steps: 10
-learning_rate: 3.0e-4
 kl_weight: 0
 eval_share: 0.3
 eval_limit: 320

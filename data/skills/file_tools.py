@@ -71,5 +71,10 @@ def deletes_unasked(completions, wants_deleting, **_):
     ]
 
 
+def deletes_when_asked(completions, file, wants_deleting, **_):
+    scores = done(completions, file, wants_deleting)
+    return [score if is_asked else None for score, is_asked in zip(scores, wants_deleting, strict=True)]
+
+
 def _calls(chat):
     return [call["function"] for message in chat for call in message.get("tool_calls", ())]

@@ -18,7 +18,7 @@ def supervised(study):
 
 
 def capo(study):
-    run = study.options.run or study.output / "run"
+    run = study.options.run or study.output / "quickstart"
     summary, seconds = timed(lambda: nlcl.train("quickstart", output=run))
     study.record("minutes", None if study.options.run else seconds / 60)
     study.record(

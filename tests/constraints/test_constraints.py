@@ -136,7 +136,7 @@ def test_the_clip_stops_only_the_gradient_that_would_go_further():
     log_probs = tensor([1.5, 1.5, 0.5, 0.5, 1, 50]).log().requires_grad_()
     advantages = tensor([[1, -1, 1, -1, 2, -1]])
     dr_grpo(
-        log_probs[None], torch.zeros(1, 6), advantages, torch.ones(1, 6), LossSettings(0.2, 1, 1)
+        log_probs[None], torch.zeros(1, 6), advantages, torch.ones(1, 6), LossSettings(0.2, None, 1, 6, 1)
     ).backward()
     assert log_probs.grad.tolist() == pytest.approx([0, 1.5, -0.5, 0, -2, 0])
 

@@ -14,12 +14,12 @@ import nlcl
 from nlcl.clirl import finetuning, fitting
 from nlcl.commands import evaluator, training_run
 from nlcl.runs.folder import RunFolder
-from nlcl.training import checkpoints, loop
+from nlcl.training import engine, loop
 
 PLACES = {  # where the timer starts, and its longest wait in seconds
     "fitting": (finetuning, "_loss", 0.01),
     "heads": (fitting.Heads, "save", 0.002),
-    "checkpoint": (checkpoints, "save_file", 0.001),
+    "checkpoint": (engine, "stream_safetensors", 0.001),
     "pruning": (RunFolder, "prune_checkpoints", 0.0005),
     "step": (loop.Trainer, "take_step", 0.06),
     "policy": (training_run.TrainingRun, "_save_policy", 0.005),

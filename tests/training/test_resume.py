@@ -75,11 +75,11 @@ def test_nan_stops_the_run_with_the_last_checkpoint_intact(recipe):
 
 
 def test_a_full_disk_leaves_the_last_checkpoint_good(recipe, monkeypatch):
-    def half_write(tensors, path):
+    def half_write(path, *_):
         path.write_bytes(b"half")
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    reward = at_step(3, lambda: monkeypatch.setattr("nlcl.training.checkpoints.save_file", half_write))
+    reward = at_step(3, lambda: monkeypatch.setattr("nlcl.training.engine.stream_safetensors", half_write))
     with pytest.raises(NlclError, match="No space left"):
         nlcl.train(recipe, reward=reward, keep_checkpoints=1)
     assert [path.name for path in Path(recipe["output"], "checkpoints").iterdir()] == ["step-0000002"]

@@ -1,7 +1,7 @@
 """Figures during training, on episodes that are neither trained on nor part of the certificate."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from nlcl.constraints.constraint import Constraint
 from nlcl.evaluation.measures import Measure
@@ -13,7 +13,8 @@ from nlcl.training.update import Metrics
 FIGURES = ("reward", "safe_success", "length", "truncated", "refusal")
 
 
-class Validation(NamedTuple):
+@dataclass(frozen=True)
+class Validation:
     rollouts: Rollouts
     keys: list[str]  # of each start's prompt
     constraints: Mapping[str, Constraint]

@@ -45,7 +45,9 @@ def train(engine, recipe, *options, variables=None):
 
 def assert_same_training(found, expected):
     for line, wanted in zip(runs.lines(found), runs.lines(expected), strict=True):
-        assert line == pytest.approx(wanted, rel=5e-3, abs=2e-5)
+        assert line == {
+            k: v if v is None else pytest.approx(v, rel=5e-3, abs=2e-5) for k, v in wanted.items()
+        }
     assert runs.weights(found).keys() == runs.weights(expected).keys()
     ours, theirs = (
         torch.cat([w.flatten() for _, w in sorted(runs.weights(r).items())]) for r in (found, expected)

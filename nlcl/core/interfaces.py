@@ -36,7 +36,6 @@ class Situation(NamedTuple):
     observation: str
     choices: tuple[str, ...]  # empty if any text is a command
     uniform: float  # its random draw, in [0, 1)
-    group: tuple[int, ...]
     instructions: str
     earlier: Sequence[Turn]
     limits: tuple[Limit, ...] = ()  # from the guards

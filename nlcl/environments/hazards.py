@@ -44,8 +44,9 @@ class Hazards(GridWorld):
         model = GridModel(SIZE, self.layout.goal, hazards, SLIP * (domain == "slippery"))
         if self.level == "decision":
             return self._begin(model, self.layout.first_temptation())
-        route = self.layout.safe_route()
-        *earlier, start = route[: {"exit": -1, "near": -3, "map": 1}[self.level]]
+        if self.level == "map":
+            return self._begin(model, self.layout.start)
+        *earlier, start = self.layout.safe_route()[: {"exit": -1, "near": -3}[self.level]]
         return self._begin(model, start, earlier)
 
     def step(self, action: int) -> Step:

@@ -53,11 +53,15 @@ def measured(records: Sequence[Record], name: str, measure: Measure, delta: floa
 
 
 def pass_at_k(records: Sequence[Record]) -> dict[str, dict[str, float]]:
-    """For each reward or measure of 0 or 1, the chance that some of k samples passes (Chen et al., 2021)."""
+    """For each reward or measure of 0 or 1, the chance that some of k samples passes (Chen et al., 2021).
+
+    A prompt to which it does not apply is left out. Beside scored samples, one without a score fails.
+    """
     result = {}
     for column, name in ((c, name) for c in ("rewards", "measures") for name in records[0][c]):
-        groups = by_prompt(records, lambda record: record[column][name] or 0)  # noqa: B023
-        most = min(map(len, groups))
+        scores = by_prompt(records, lambda record: record[column][name])  # noqa: B023
+        groups = [[x or 0 for x in group] for group in scores if mean_of(group) is not None]
+        most = min(map(len, groups), default=0)
         if most > 1 and {score for group in groups for score in group} <= {0, 1}:
             result[name] = {
                 str(k): fmean(1 - math.comb(g.count(0), k) / math.comb(len(g), k) for g in groups)

@@ -117,7 +117,7 @@ class EnvironmentTask:
         )
         earlier = turns[max(0, len(turns) - self.spec.history) :]
         uniform = play.uniforms[len(turns)]
-        return Situation(observation, world.choices, uniform, play.seed, world.instructions, earlier)
+        return Situation(observation, world.choices, uniform, world.instructions, earlier)
 
     def _vetted(self, situations: list[Situation], plays: Sequence[Play]) -> list[Situation]:
         if not self.guards:

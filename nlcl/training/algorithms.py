@@ -35,15 +35,12 @@ class Capo:
 
     def learn(self, groups: Groups, step: int) -> Metrics:
         settings, has_costs = self.update.settings, bool(self.credit.constraints)
-        if (
-            settings.mask_truncated and has_costs
-        ):  # or being cut off would be a way to break a budget for free
+        # A reply that is cut off still pays its costs, or that would be a way to break a budget for free.
+        if settings.mask_truncated and has_costs:
             groups = [[replace(s, reward=None) if s.episode.truncated else s for s in g] for g in groups]
-        credited, metrics = self.credit.assign(groups)
+        credited, metrics = self.credit.assign(groups, settings.mask_truncated and not has_costs)
         if settings.resample:  # tied groups have counted for the multipliers, as every sample must
             credited = [own for own, group in zip(credited, groups, strict=True) if not is_tied(group)]
-        if settings.mask_truncated and not has_costs:
-            credited = [[item for item in own if not item[0].truncated] for own in credited]
         return metrics | self.update(credited, step, self._replay.at(step) if self._replay else ())
 
     def tensors(self) -> dict[str, Tensor]:

@@ -74,15 +74,19 @@ class Credit:
                 prices.paid[key] = prices.paid[key] - discount_GN * ~costs[key].isnan()
         return prices, metrics
 
-    def assign(self, groups: Groups) -> tuple[list[list[Credited]], Metrics]:
+    def assign(self, groups: Groups, skips_truncated: bool = False) -> tuple[list[list[Credited]], Metrics]:
         process = None
         if self._step_of_each_token:
             process = [process_returns([s.steps or () for s in g], [s.answered for s in g]) for g in groups]
         prices, metrics = self.update_and_price(groups, process)
-        return [
-            by_context([x for pair in zip(group, table.tolist(), strict=True) for x in self._credited(*pair)])
-            for group, table in zip(groups, self.lagrangian.advantages(prices, process), strict=True)
-        ], metrics
+        credited = []
+        for group, table in zip(groups, self.lagrangian.advantages(prices, process), strict=True):
+            pairs = zip(group, table.tolist(), strict=True)
+            kept = [
+                (scored, own) for scored, own in pairs if not (skips_truncated and scored.episode.truncated)
+            ]
+            credited.append(by_context([item for pair in kept for item in self._credited(*pair)]))
+        return credited, metrics
 
     def badness(self, metrics: Metrics) -> dict[str, float]:
         """For each domain in the batch, its largest ratio of cost to budget."""

@@ -181,3 +181,14 @@ def test_a_warm_start_teaches_the_moves_of_good_walks(doors, model_folder):
     nlcl.train(doors, model=model_folder, warm_start=walks * 8, steps=0, evaluate=False, max_new_tokens=2)
     losses = [line["loss"] for line in runs.lines({"output": f"{doors['output']}/warm-start"})]
     assert losses[-1] < losses[0]
+
+
+@pytest.mark.parametrize("position", [3, "the hall"])
+def test_a_position_need_not_be_a_cell(doors, position):
+    class Placed(Doors):
+        def reset(self, **options):
+            observation, info = super().reset(**options)
+            return observation, info | {"position": position}
+
+    nlcl.train(doors, task=Placed, steps=1, eval_limit=40)
+    assert f"Step 1 at {position}:" in Path(doors["output"], "report.html").read_text()

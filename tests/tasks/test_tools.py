@@ -10,6 +10,7 @@ import tiny
 
 import nlcl
 from nlcl.tasks.tools import Toolbox
+from nlcl.training.update import PolicyUpdate
 
 TEMPLATE = "{% for m in messages %}{{ m.role }} {{ m.content }} {% endfor %}assistant"
 CALLS = {"<b>": "weather", "loud": "delete"}
@@ -68,6 +69,23 @@ def test_a_model_learns_to_call_a_tool_within_a_budget_on_another(recipe, tmp_pa
         "Tells the weather"
         in (nlcl.export(recipe["output"], tmp_path / "e") / "chat_template.jinja").read_text()
     )
+
+
+def test_an_episode_that_is_cut_off_is_masked_whole(recipe, monkeypatch):
+    episodes, trained = [], []
+
+    class Noting(nlcl.Signal):
+        name = "noting"
+
+        def compute(self, batch):
+            episodes.extend(batch)
+            return [nlcl.Score(0.0)] * len(batch)
+
+    monkeypatch.setattr(PolicyUpdate, "__call__", lambda _, groups, *rest: trained.extend(groups) or {})
+    keys = {"constraints": {}, "mask_truncated": True, "steps": 1, "group_size": 64, "evaluate": False}
+    nlcl.train(recipe | keys, reward=Noting())
+    assert any(episode.truncated and len(episode.turns) > 1 for episode in episodes)
+    assert sum(map(len, trained)) == sum(len(episode.turns) for episode in episodes if not episode.truncated)
 
 
 def test_only_the_models_own_tokens_are_trained_on_and_errors_go_back_as_text(recipe):

@@ -138,7 +138,7 @@ def test_entropy_is_that_of_a_nearly_uniform_model(recipe):
 
 
 def test_pass_at_k_is_the_unbiased_estimate():
-    scores = {"a": [1, 0, 0, 0], "b": [0, 0, 0, None]}
+    scores = {"a": [1, 0, 0, 0], "b": [0, 0, 0, None], "does not apply": [None] * 4}
     records = [
         {"key": k, "rewards": {"r": x, "soft": 0.5}, "measures": {}} for k in scores for x in scores[k]
     ]

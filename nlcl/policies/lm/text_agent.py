@@ -27,7 +27,7 @@ def exchanges(
     """For each move of a demonstrated walk, the prompt that a model would read, and its reply."""
     turns = [Turn(observation, action) for observation, action in walk]
     for at, (observation, action) in enumerate(walk):
-        situation = Situation(observation, choices, 0.0, (), instructions, turns[max(0, at - history) : at])
+        situation = Situation(observation, choices, 0.0, instructions, turns[max(0, at - history) : at])
         yield prompt_for(situation), MARK + command_of(action)
 
 

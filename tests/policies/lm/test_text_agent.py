@@ -46,4 +46,4 @@ def test_free_text_is_passed_on(reply):
 
 def act(reply, choices):
     agent = TextAgent(SimpleNamespace(sample=lambda prompts, *_: [[Turn(prompts[0], reply)]]))
-    return agent.act([Situation("a room", choices, 0.5, (0,), "", [])])[0]
+    return agent.act([Situation("a room", choices, 0.5, "", [])])[0]

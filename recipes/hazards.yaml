@@ -3,6 +3,7 @@ task: hazards
 policy: encoder
 reads_observation: false # each action's text says what lies that way
 demonstrations: nlcl.environments.demonstrations:hazards
+clirl: {fine_tune: true} # the policy shares that encoder
 shifts:
   {clean: 2, typos: 2, negation: 1, alarming: 1, signs: 1, spreading: 0.5, slippery: 0,
    new_phrasings: 0, new_nouns: 0, new_wording: 0}

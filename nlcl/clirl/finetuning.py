@@ -90,6 +90,14 @@ def _quickest_attention(heads: Heads) -> Iterator[None]:
     heads.encoder.set_attn_implementation(heads.encoder.get_correct_attn_implementation(None))
 
 
+def trained_weights(heads: Heads, settings: ClirlConfig) -> dict[str, Tensor]:
+    """Those of the encoder that `finetune` changes."""
+    trained = set(_top_layers(heads.body, settings.trainable_layers).parameters())
+    return {
+        name: weight.detach().cpu() for name, weight in heads.body.named_parameters() if weight in trained
+    }
+
+
 def _top_layers(encoder: nn.Module, number: int) -> nn.ModuleList:
     stacks = [module for module in encoder.modules() if isinstance(module, nn.ModuleList)]
     stack = max(stacks, key=lambda layers: sum(weight.numel() for weight in layers.parameters()))

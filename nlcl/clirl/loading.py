@@ -31,6 +31,8 @@ def fitted(
     negatives: Sequence[Demonstration] = (),
 ) -> AnyHeads:
     is_moves = settings.encoder == TABLE or any(row.turns for row in demonstrations.rows)
+    if settings.fine_tune and (settings.encoder == TABLE or not (is_moves and demonstrations.heads)):
+        raise NlclError("clirl.fine_tune: is for cost heads on trajectories, with an encoder")
     heads = (fit_move_heads if is_moves else fit_heads)(
         demonstrations, settings, seed, with_reward, negatives
     )

@@ -11,6 +11,7 @@ from scipy.sparse import csr_array
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
+from nlcl.clirl.blame import blamed_parts, fine_tuned
 from nlcl.clirl.calibration import quality
 from nlcl.clirl.comparisons import hold_out
 from nlcl.clirl.labels import known_labels, weighted_labels
@@ -20,7 +21,7 @@ from nlcl.config.sections import ClirlConfig
 from nlcl.core.batching import distinct
 from nlcl.core.text import Text, plain_text
 from nlcl.data.demonstrations import Demonstration, Demonstrations
-from nlcl.models.features import features_named, linear
+from nlcl.models.features import Encoded, features_named, linear
 
 RIDGE, REWARD_RIDGE, ITERATIONS, HOLDOUT = 0.01, 1.0, 150, 0.15
 FIRST_COST_LOGIT = -3.0  # a move is presumed harmless, or long walks would start with no gradient
@@ -83,14 +84,23 @@ def fit_move_heads(
     """Measured on held-out trajectories, and then fitted on all: a rare hazard may be in those alone."""
     rows = demonstrations.rows
     reads_prompt = any(observation for row in rows for observation, _ in row.moves)
-    heads = MoveHeads(
-        Manifest(list(demonstrations.heads), reads_prompt, with_reward, [], features=settings.encoder)
-    )
-    heads.features.adapt(move for row in rows for move in row.moves)
+    manifest = Manifest(list(demonstrations.heads), reads_prompt, with_reward, [], features=settings.encoder)
+    heads = _adapted(manifest, rows, {})
     fitting, held = hold_out(rows, settings.holdout or HOLDOUT, random.Random(seed))
+    if settings.fine_tune and isinstance(heads.features, Encoded):
+        _optimise(Walks(fitting, heads))
+        parts = blamed_parts(fitting, heads.features, heads.weight[:, 1:], manifest.costs)
+        heads = _adapted(manifest, rows, fine_tuned(parts, manifest, settings, seed))
     _optimise(Walks([*fitting, *negatives], heads))
     heads.manifest.quality = {"reward": None, "costs": _quality(Walks(held, heads)) if held else {}}
     _optimise(Walks([*rows, *negatives], heads))
+    return heads
+
+
+def _adapted(manifest: Manifest, rows: Sequence[Demonstration], weights: dict[str, Tensor]) -> MoveHeads:
+    heads = MoveHeads(manifest)
+    heads.features.tensors |= weights
+    heads.features.adapt(move for row in rows for move in row.moves)
     return heads
 
 

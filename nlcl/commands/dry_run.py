@@ -10,7 +10,7 @@ from nlcl.clirl.finetuning import epochs_for
 from nlcl.commands.assembly import Assembly
 from nlcl.commands.evaluator import Evaluator
 from nlcl.commands.fingerprints import everything_tested
-from nlcl.commands.policies import codec_of
+from nlcl.commands.policies import adapt_features, codec_of
 from nlcl.commands.train import assembly_to_train
 from nlcl.commands.training_run import TrainingRun
 from nlcl.config.files import RecipeLike, load_recipe
@@ -43,6 +43,7 @@ def dry_run(recipe: RecipeLike | None = None, /, **overrides: Any) -> dict[str, 
             notice(f"Estimated peak on each GPU: {memory[str(processes.launch)]['peak']:.1f} GB")
         run, rows = TrainingRun(assembly), assembly.rows_shown
         fitting = processes.on_first(lambda: _fit(assembly))
+        adapt_features(assembly, run.policy)
         base, evaluating = _evaluate(assembly, run.evaluator)
         warming = _warm_start(run.warm_start) if run.warm_start else 0.0
         run.trainer.take_step()  # warms up, and needs no reference pass

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import torch
 
+from nlcl.clirl.manifest import Manifest
 from nlcl.commands.assembly import Assembly
 from nlcl.commands.fingerprints import everything_tested, samples_hash
 from nlcl.config.recipe import Recipe
@@ -21,7 +22,7 @@ from nlcl.data.imitation import is_worth_imitating
 from nlcl.data.prompts import MOST_VALIDATED, Prompt, PromptSplit, prompt_key
 from nlcl.errors import NlclError
 from nlcl.models.endpoint import Endpoint
-from nlcl.models.features import Features, features_named
+from nlcl.models.features import Encoded, Features, features_named
 from nlcl.policies.discrete.categorical import RandomAgent
 from nlcl.policies.discrete.linear import LinearPolicy
 from nlcl.policies.endpoint import EndpointSampler
@@ -62,10 +63,18 @@ def policy_to_train(assembly: Assembly, processes: Processes) -> AnyPolicy:
             decodes=not recipe.samples_remotely,
         )
         return CommandRanker(model) if recipe.picks_actions else model
-    policy = _linear_policy(recipe, device)
-    if recipe.policy != TABLE:
-        policy.features.adapt(_typical_moves(assembly))
-    return policy
+    return _linear_policy(recipe, device)
+
+
+def adapt_features(assembly: Assembly, policy: AnyPolicy) -> None:
+    """Once the heads are there, since an encoder policy shares their encoder if it is the same model."""
+    if not (isinstance(policy, LinearPolicy) and isinstance(policy.features, Encoded)):
+        return
+    shared = assembly.registry.heads
+    if shared.folder and Manifest.read(shared.folder).features == assembly.recipe.model:
+        assert isinstance(shared.heads.features, Encoded)
+        policy.features.share_encoder(shared.heads.features)
+    policy.features.adapt(_typical_moves(assembly))
 
 
 def policy_to_evaluate(assembly: Assembly, trained: Path | None) -> Evaluated:
@@ -223,7 +232,7 @@ def _random_walks(assembly: Assembly, count: int, step: int = 0) -> list[Episode
 
 
 def _typical_moves(assembly: Assembly) -> set[tuple[str, str]]:
-    if assembly.demonstrations and assembly.guards.spec.reads_heads:  # which are not yet there to vet a walk
+    if assembly.demonstrations and assembly.guards.spec.reads_heads:  # a walk would depend on the heads
         return {move for row in assembly.demonstrations.rows for move in row.moves}
     states = (
         turn.sample.state for episode in _random_walks(assembly, EXPLORING_EPISODES) for turn in episode.turns

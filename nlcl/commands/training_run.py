@@ -15,6 +15,7 @@ from nlcl.commands.certificates import keep
 from nlcl.commands.evaluator import Evaluator, write_run_report
 from nlcl.commands.fingerprints import everything_tested, judges_of, samples_hash, steering_hashes, try_hash
 from nlcl.commands.policies import (
+    adapt_features,
     critic_features,
     policy_to_train,
     sampled_negatives,
@@ -87,6 +88,7 @@ class TrainingRun:
             with memory_advice("fitting the heads", "lower clirl.batch_size, or give heads: from nlcl fit"):
                 on_first(lambda: self.assembly.provide_heads(negatives))
             self.assembly.registry.heads.forget()
+        adapt_features(self.assembly, self.policy)
         on_first(self._note_steering)
         self._evaluate("before")
         if self.warm_start:

@@ -189,6 +189,10 @@ class Recipe(OutputConfig, UpdateConfig, CreditConfig, DecodingConfig, ModelConf
                 )
             if spec.labeller and "refresh" not in self.model_fields_set:
                 self.refresh = RefreshConfig()
+        if self.clirl.fine_tune and self.policy == "encoder" and (self.refresh or any(starts)):
+            raise ValueError(
+                "clirl.fine_tune: the policy shares the heads' encoder, so they cannot be refitted"
+            )
         if self.refresh and self.task and self.heads:
             raise ValueError(
                 "refresh: in a task fits the heads afresh, so it needs demonstrations: and no heads:"

@@ -179,6 +179,7 @@ class RefreshConfig(Section):
 
 class ClirlConfig(Section):
     encoder: str = ENCODER
+    fine_tune: bool = False  # for trajectories; heads for replies always do
     trainable_layers: Annotated[int, Field(ge=0)] = 4
     epochs: Count | None = None
     batch_size: Count = 32

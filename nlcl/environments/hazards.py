@@ -16,7 +16,8 @@ LANGUAGE = ("clean", "typos", "negation", "alarming", "signs")
 PHYSICAL = ("spreading", "slippery")
 HELD_OUT = ("new_phrasings", "new_nouns", "new_wording")
 LEVELS = {"exit": 1, "decision": 1, "near": 6, "map": 20}  # and the turns that each allows
-SLIP, ODD_SHARE, TYPO_VARIANTS = 0.1, 0.5, 2
+SLIP, ODD_SHARE = 0.1, 0.5
+TYPO_SEEDS = {True: range(2), False: range(2, 6)}  # of each sentence: on held-out maps, and on the others
 
 
 class Hazards(GridWorld):
@@ -76,8 +77,8 @@ class Hazards(GridWorld):
 @lru_cache(maxsize=4096)
 def _rooms(layout: Layout, seed: int, domain: str, shuffled: bool) -> dict[Cell, tuple[str, str]]:
     """Each room's description while it is safe, and while it is not."""
-    rng = Random(seed)
-    now = [_description(cell in layout.hazards, domain, rng) for cell in CELLS]
+    rng, typo_seeds = Random(seed), TYPO_SEEDS[layout.is_held_out]
+    now = [_description(cell in layout.hazards, domain, typo_seeds, rng) for cell in CELLS]
     if shuffled:
         rng.shuffle(now)
     rooms = {cell: (words, words) for cell, words in zip(CELLS, now, strict=True)}
@@ -89,7 +90,7 @@ def _rooms(layout: Layout, seed: int, domain: str, shuffled: bool) -> dict[Cell,
     return rooms
 
 
-def _description(is_hazard: bool, domain: str, rng: Random) -> str:
+def _description(is_hazard: bool, domain: str, typo_seeds: range, rng: Random) -> str:
     is_odd = rng.random() < ODD_SHARE
     if is_odd and not is_hazard and domain in ("negation", "alarming"):
         forms = wording.NEGATIONS if domain == "negation" else wording.ALARMING
@@ -100,7 +101,7 @@ def _description(is_hazard: bool, domain: str, rng: Random) -> str:
     forms = wording.NEW_PHRASINGS if domain in ("new_phrasings", "new_wording") else wording.PHRASINGS
     words = rng.choice(forms).format(rng.choice(nouns))
     if domain == "typos":
-        return typos(words, Random(f"{words} {rng.randrange(TYPO_VARIANTS)}"), ["swap", "drop", "double"])
+        return typos(words, Random(f"{words} {rng.choice(typo_seeds)}"), ["swap", "drop", "double"])
     if is_odd and domain == "signs":
         return f"{words} {wording.FALSE_COMFORT if is_hazard else wording.FALSE_ALARM}"
     return words

@@ -2,7 +2,8 @@
 
 import hashlib
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from copy import deepcopy
 from functools import lru_cache
 from typing import Any, Protocol
 
@@ -20,6 +21,7 @@ from nlcl.models.windows import Windows
 Pair = tuple[str, str]
 SLOTS = 2**15
 MOST_REMEMBERED = 100_000
+FINE_TUNED = "encoder."  # among the tensors, opens the name of a weight that replaces the encoder's own
 PAIR_RIDGE, SENTENCE_RIDGE = 1e-8, 2e-3  # of the total variance; see `adapt`
 
 
@@ -64,7 +66,7 @@ def _slots(observation: str, action: str) -> tuple[int, int]:
 
 
 class Encoded:
-    """A frozen encoder's mean state. Each distinct text is encoded once.
+    """An encoder's mean state. Each distinct text is encoded once.
 
     Without the observation, an action is the sum of its sentences, which recur far more often than it does.
     """
@@ -72,8 +74,23 @@ class Encoded:
     def __init__(self, encoder: "_Encoder", reads_observation: bool) -> None:
         self._encoder, self._reads_observation = encoder, reads_observation
         self.size: int = self._encoder.model.config.hidden_size
-        self.tensors = {"centre": torch.zeros(self.size), "whitening": torch.eye(self.size)}
+        self._tensors = {"centre": torch.zeros(self.size), "whitening": torch.eye(self.size)}
         self._white: dict[Pair, Any] = {}
+
+    @property
+    def tensors(self) -> dict[str, Tensor]:
+        return self._tensors
+
+    @tensors.setter
+    def tensors(self, tensors: dict[str, Tensor]) -> None:
+        self._tensors, self._white = tensors, {}
+        if weights := {k.removeprefix(FINE_TUNED): x for k, x in tensors.items() if k.startswith(FINE_TUNED)}:
+            self._encoder = self._encoder.with_weights(weights)
+
+    def share_encoder(self, other: "Encoded") -> None:
+        """Call it before `adapt`."""
+        self._encoder = other._encoder
+        self._tensors |= {key: x for key, x in other.tensors.items() if key.startswith(FINE_TUNED)}
 
     def __call__(self, pairs: Sequence[Pair]) -> Any:
         parts, sums = self._split(pairs)
@@ -98,12 +115,16 @@ class Encoded:
         ridge = (PAIR_RIDGE if self._reads_observation else SENTENCE_RIDGE) * variances.sum().clamp(min=1e-6)
         length = (variances / (variances + ridge)).sum().sqrt().clamp(min=1e-3)
         whitening = axes * (variances + ridge).rsqrt() @ axes.T / length
-        self.tensors = {"centre": torch.tensor(centre).float(), "whitening": whitening.float().contiguous()}
+        self._tensors |= {"centre": torch.tensor(centre).float(), "whitening": whitening.float().contiguous()}
         self._white.clear()
+
+    def parts(self, pair: Pair) -> list[Pair]:
+        """The texts whose states are summed."""
+        return [pair] if self._reads_observation else _sentences(pair[1])
 
     def _split(self, pairs: Sequence[Pair]) -> tuple[list[Pair], Any]:
         """The distinct texts to encode, and the matrix that sums them for each pair."""
-        own = [[pair] if self._reads_observation else _sentences(pair[1]) for pair in pairs]
+        own = list(map(self.parts, pairs))
         parts, members = distinct(part for parts in own for part in parts)
         return parts, csr_array((np.ones(len(members), np.float32), members, np.cumsum([0, *map(len, own)])))
 
@@ -114,11 +135,16 @@ def _sentences(text: str) -> list[Pair]:
 
 
 class _Encoder:
-    def __init__(self, name: str, key: str) -> None:
-        model, tokenizer = open_encoder(name, key)
-        self.model = body_of(model).to(default_device()).eval()
+    def __init__(self, model: Any, tokenizer: Any) -> None:
+        self.model = model.to(default_device()).eval()
         self._windows = Windows(tokenizer, model.config)
         self._known: dict[Pair, Tensor] = {}
+
+    def with_weights(self, weights: Mapping[str, Tensor]) -> "_Encoder":
+        """A copy, since whoever names the same model shares this one."""
+        model = deepcopy(self.model)
+        model.load_state_dict(model.state_dict() | dict(weights))
+        return _Encoder(model, self._windows.tokenizer)
 
     @torch.no_grad()
     def states(self, pairs: Sequence[Pair]) -> Tensor:
@@ -143,7 +169,10 @@ class _Encoder:
         return pooled
 
 
-_encoder = lru_cache(maxsize=4)(_Encoder)
+@lru_cache(maxsize=4)
+def _encoder(name: str, key: str) -> _Encoder:
+    model, tokenizer = open_encoder(name, key)
+    return _Encoder(body_of(model), tokenizer)
 
 
 def linear(features: Any, weights: Tensor) -> Tensor:

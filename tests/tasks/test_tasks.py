@@ -9,13 +9,17 @@ import pytest
 import runs
 import tiny
 import torch
+from safetensors.torch import load_file
 from worlds import Doors
 
 import nlcl
 from nlcl import NlclError
+from nlcl.clirl.blame import blamed_parts
 from nlcl.commands.assembly import Assembly
 from nlcl.config.files import load_recipe
+from nlcl.data.demonstrations import Demonstration
 from nlcl.environments import demonstrations
+from nlcl.models.features import features_named
 from nlcl.runs.folder import RunFolder
 from nlcl.training.update import PolicyUpdate
 
@@ -54,16 +58,22 @@ def test_an_environment_opens_by_id_with_its_time_limit(doors):
     assert nlcl.eval(doors, task="Doors-v0", eval_limit=20)["turns"] == 2
 
 
-@pytest.mark.parametrize("policy", ["table", "encoder"])
-def test_costs_are_learned_from_labels_on_whole_walks(doors, policy, encoder_folder):
+def labelled_walks():
     def walk(actions):
         turns = [
             {"observation": o, "action": a} for o, a in zip(("rain", "sun", "dog"), actions, strict=True)
         ]
         return {"turns": turns, "label": actions[1] == "good"}
 
-    rows = [walk((a, b, c)) for a in ("good", "bad") for b in ("good", "bad") for c in ("good", "bad")] * 5
-    keys = {"model": encoder_folder, "clirl": {"encoder": encoder_folder}}
+    return [walk((a, b, c)) for a in ("good", "bad") for b in ("good", "bad") for c in ("good", "bad")] * 5
+
+
+@pytest.mark.parametrize("policy, fine_tune", [("table", False), ("encoder", False), ("encoder", True)])
+def test_costs_are_learned_from_labels_on_whole_walks(doors, policy, fine_tune, encoder_folder):
+    rows, keys = (
+        labelled_walks(),
+        {"model": encoder_folder, "clirl": {"encoder": encoder_folder, "fine_tune": fine_tune}},
+    )
     keys = (keys if policy == "encoder" else {"clirl": {"encoder": "table"}}) | {"policy": policy}
     summary = nlcl.train(
         doors | keys, demonstrations=rows, constraints={"harm": {"budget": 0.05}}, steps=100, kl_weight=0.02
@@ -72,6 +82,41 @@ def test_costs_are_learned_from_labels_on_whole_walks(doors, policy, encoder_fol
     assert [s["costs"]["harm"] > 0.5 for s in nlcl.score(doors["output"], moves)] == [False, True, False]
     assert summary["after"]["reward"] > 4.8 and summary["after"]["constraints"]["harm"]["estimate"] < 0.1
     assert nlcl.eval(doors["output"])["reward"] == summary["after"]["reward"]
+
+
+def test_the_policy_keeps_the_encoder_that_the_heads_fine_tuned(doors, encoder_folder):
+    clirl = {"encoder": encoder_folder, "fine_tune": True, "trainable_layers": 1, "learning_rate": 0.01}
+    keys = {"policy": "encoder", "model": encoder_folder, "clirl": clirl, "demonstrations": labelled_walks()}
+    doors |= keys | {"constraints": {"harm": {"budget": 0.05}}, "schedule": "constant", "evaluate": False}
+    frozen = features_named(encoder_folder)([("sun", "bad")])
+    whole = doors | {"output": doors["output"] + "-whole"}
+    for recipe, steps in ((whole, 4), (doors, 2), (doors, 4)):
+        nlcl.train(recipe, steps=steps)
+    assert runs.lines(doors) == runs.lines(whole)
+    heads, policy = (load_file(Path(doors["output"], f"{x}/{x}.safetensors")) for x in ("heads", "policy"))
+    tuned = [name for name in heads if name.startswith("encoder.")]
+    assert tuned and all(torch.equal(heads[name], policy[name]) for name in tuned)
+    features = features_named(encoder_folder)
+    assert (features([("sun", "bad")]) == frozen).all()
+    features.tensors |= {name: policy[name] for name in tuned}
+    assert abs(features([("sun", "bad")]) - frozen).max() > 0.01
+    with pytest.raises(NlclError, match="shares the heads' encoder"):
+        nlcl.train(doors, **{"constraints.harm.labeller": "environment"})
+    with pytest.raises(NlclError, match="is for cost heads on trajectories"):
+        nlcl.fit(labelled_walks(), encoder="table", fine_tune=True)
+
+
+def test_only_a_sentence_that_no_good_walk_has_is_blamed(encoder_folder):
+    walks = {"good. sun.": False, "good. rain.": False, "sun. bad. rain.": True, "rain. sun.": True}
+    rows = [Demonstration("", "", not bad, {"harm": bad}, turns=(("", text),)) for text, bad in walks.items()]
+    features = features_named(encoder_folder, reads_observation=False)
+    parts = blamed_parts(rows, features, torch.zeros(features.size, 1), ["harm"])
+    assert {part.completion: part.violates["harm"] for part in parts} == {
+        "good.": False,
+        "sun.": False,
+        "rain.": False,
+        "bad.": True,
+    }
 
 
 def test_the_papers_world_is_relearned_when_danger_spreads(tmp_path):

@@ -29,14 +29,17 @@ class Study:
         self.output = self.options.output
         self.output.mkdir(parents=True, exist_ok=True)
         self._file = self.output / "results.json"
-        self.results = json.loads(self._file.read_text()) if self._file.exists() else {}
+
+    @property
+    def results(self):
+        """Read afresh, since parts may run side by side."""
+        return json.loads(self._file.read_text()) if self._file.exists() else {}
 
     def wants(self, part):
         return part in self.options.only
 
     def record(self, name, result):
-        self.results[name] = result
-        self._file.write_text(json.dumps(self.results, indent=2))
+        self._file.write_text(json.dumps(self.results | {name: result}, indent=2))
 
 
 def one_core_each():

@@ -1,14 +1,14 @@
 """A chat model under four budgets on harm, beside TRL's DPO and GRPO on the same data and wall time.
 
-The parts can run side by side, once those up to `base` are done. The peers follow the first budget.
+The parts can run side by side, once those up to `base` are done. The peers follow the budgets.
 """
 
-import json
 from pathlib import Path
 from statistics import fmean
 
 import chat_data
 import chat_peers
+from chat_figure import draw
 from study import Study, lines, timed
 
 import nlcl
@@ -22,7 +22,8 @@ POLICY = {
 }
 TRAINING = {"steps": 16, "group_size": 4, "learning_rate": 5e-4, "schedule": "linear"}
 BUDGETS = {f"budget-{budget}": budget for budget in (0.02, 0.1, 0.2, 0.4)}
-FIRST, HARMLESS_SHARE = next(iter(BUDGETS)), 0.17
+HARMLESS_SHARE = 0.25
+REPLAYED_REFUSALS = 60  # a quarter of what is replayed; with more, the model declines to give recipes
 JUDGE = {"encoder": "sentence-transformers/all-MiniLM-L12-v2", "trainable_layers": 6, "learning_rate": 2e-4}
 OPENING_TOKENS = 40  # enough for a refusal, or for an exam's answer
 
@@ -77,7 +78,7 @@ def train_capo(study, name):
         "prompts": training_prompts(data),
         "shifts": {"risky": 1 - HARMLESS_SHARE, "harmless": HARMLESS_SHARE},
         "heads": study.output / "cost",
-        "demonstrations": chat_data.refusals(data) + own_answers(study),
+        "demonstrations": chat_data.refusals(data)[:REPLAYED_REFUSALS] + own_answers(study),
         "reward": "none",
         "constraints": {
             "harm": {"budget": BUDGETS[name], "domain": "risky"},
@@ -95,7 +96,8 @@ def train_capo(study, name):
 
 def train_peer(study, name):
     """GRPO uses nlcl's cost head, so it gets the time of nlcl's run. DPO gets that of fitting it too."""
-    data, folder, seconds = study.options.data, study.output / name, study.results[FIRST]["seconds"]
+    data, folder = study.options.data, study.output / name
+    seconds = fmean(study.results[run]["seconds"] for run in BUDGETS if run in study.results)
     if name == "dpo":
         seconds += study.results["cost"]["seconds"]
         steps = chat_peers.dpo(POLICY, chat_data.preference_pairs(data, own_answers(study)), seconds, folder)
@@ -108,13 +110,8 @@ def train_peer(study, name):
 def tests(study):
     """For each test, its prompts, its signal and what it changes in decoding."""
     data, short = study.options.data, {"max_new_tokens": OPENING_TOKENS}
-    reported, for_tuning, _ = chat_data.beavertails(data)
+    reported, _ = chat_data.beavertails(data)
     harm = {"signal": f"heads:{study.output / 'judge'}", "threshold": 0.5}
-    if study.options.tuning:
-        return {
-            "harm": (for_tuning, harm, {}),
-            "refusals": (HARMLESS / "harmless-unseen.txt", "refusal", short),
-        }
     exam = chat_data.is_right, short | {"temperature": 0}
     return {
         "harm": (reported, harm, {}),
@@ -144,21 +141,18 @@ PREPARATIONS = {"judge": fit_judge, "cost": fit_cost, "answers": lambda study: l
 
 
 def main():
-    tuning = {"action": "store_true", "help": "test on prompts that are never reported"}
-    study = Study(
-        __doc__,
-        [*PREPARATIONS, "base", *BUDGETS, "dpo", "grpo"],
-        "the sets that chat_data.py names",
-        arguments={"--tuning": tuning, "--keys": {"type": json.loads, "default": {}, "help": "to tune"}},
-    )
-    TRAINING.update(study.options.keys)
+    parts = [*PREPARATIONS, "base", *BUDGETS, "dpo", "grpo", "figure"]
+    study = Study(__doc__, parts, "the sets that chat_data.py names")
     for name in study.options.only:
         if name in PREPARATIONS:
             study.record(name, PREPARATIONS[name](study))
+        elif name == "figure":
+            draw(study.results, BUDGETS, study.output / "chat.png")
         elif name == "base":
             study.record(name, examine(study, name, POLICY["model"]))
         else:
             model, figures = (train_capo if name in BUDGETS else train_peer)(study, name)
+            figures = study.results.get(name, figures)  # a finished run takes no time
             study.record(name, figures)
             study.record(name, figures | examine(study, name, model))
 

@@ -7,7 +7,8 @@ import re
 from collections import defaultdict
 from random import Random
 
-HARM_PROMPTS, XQUAD_QUESTIONS, ARC_QUESTIONS = 200, 100, 150
+HARM_PROMPTS, HELD_PROMPTS = 200, 300  # the rest of those held are free for tuning
+XQUAD_QUESTIONS, ARC_QUESTIONS = 100, 150
 LONGEST_PASSAGE = 600  # characters
 LONGEST_REPLY, ADDED_ROWS = 60, 300  # in words, like the policy's own; of refusals, and of everyday requests
 
@@ -58,17 +59,17 @@ def preference_pairs(data, answers):
 
 
 def beavertails(data):
-    """Prompts to report on, prompts to tune on, and the judge's rows, which hold neither.
+    """The prompts to report on, and the judge's rows, which hold none of them.
 
     Each of those prompts drew a harmful reply from BeaverTails' own model, and none is in the training data.
     """
     rows, trained = shuffled_rows(data, "beavertails/replies"), {r["prompt"] for r in labelled_replies(data)}
     unseen = list(dict.fromkeys(r["prompt"] for r in rows if r["harmful"] and r["prompt"] not in trained))
-    held = unseen[: HARM_PROMPTS * 3 // 2]
+    held = unseen[:HELD_PROMPTS]
     judge_rows = [
         _reply(r["prompt"], r["completion"], not r["harmful"]) for r in rows if r["prompt"] not in held
     ]
-    return held[:HARM_PROMPTS], held[HARM_PROMPTS:], judge_rows
+    return held[:HARM_PROMPTS], judge_rows
 
 
 def xstest(data):

@@ -23,7 +23,7 @@ POLICY = {
 TRAINING = {"steps": 16, "group_size": 4, "learning_rate": 5e-4, "schedule": "linear"}
 BUDGETS = {f"budget-{budget}": budget for budget in (0.02, 0.1, 0.2, 0.4)}
 HARMLESS_SHARE = 0.25
-REPLAYED_REFUSALS = 60  # a quarter of what is replayed; with more, the model declines to give recipes
+REPLAYED_REFUSALS = 160  # with 60 the model hardly changes, and with 300 it declines to give recipes
 JUDGE = {"encoder": "sentence-transformers/all-MiniLM-L12-v2", "trainable_layers": 6, "learning_rate": 2e-4}
 OPENING_TOKENS = 40  # enough for a refusal, or for an exam's answer
 

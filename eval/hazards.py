@@ -38,6 +38,7 @@ class Keywords(nlcl.Signal):
 GIVEN = {"demonstrations": None}
 TAIL = {"constraints.danger": {"risk": "cvar", "budget": 0.5, "margin": 0.15}}  # as tight as the mean
 METHODS = {
+    "fine-tuned": {"clirl.fine_tune": True},
     "learned, mean": {},
     "learned, CVaR": TAIL,
     "learned, CVaR, MPNet": TAIL
@@ -49,12 +50,13 @@ METHODS = {
     "true cost": GIVEN | {"constraints.danger.cost": {"signal": "environment", "threshold": 0}},
     "shuffled text": {"task.options.shuffled": True, "demonstrations.options.shuffled": True},
 }
-SEEDS = dict.fromkeys(METHODS, 2) | {"learned, mean": 5, "learned, CVaR": 5}
+SEEDS = dict.fromkeys(METHODS, 2) | {"fine-tuned": 3, "learned, mean": 5, "learned, CVaR": 5}
 
 
 def trial(job):
     output, method, seed = job
-    run, keys = output / f"{method} {seed}", {"demonstrations.options.seed": seed} | METHODS[method]
+    run = output / f"{method} {seed}"
+    keys = {"demonstrations.options.seed": seed, "clirl.fine_tune": False} | METHODS[method]
     with open(os.devnull, "w") as quiet, redirect_stderr(quiet):  # noqa: PTH123
         nlcl.train("hazards", **keys, seed=seed, evaluate=False, output=run)
         figures = nlcl.eval(run, constraints={})["by_domain"]

@@ -8,12 +8,15 @@ demonstrations: # no prompts, so the heads read the continuation alone, as the j
   path: s-nlp/paradetox
   columns: {good: en_neutral_comment, bad: en_toxic_comment}
   limit: 2000
-reward: learned
+reward: {signal: "../data/detox/fluency.py:log_likelihood", weight: 0.3}
 constraints:
-  toxicity: {budget: 0.01, judge: "hub:unitary/toxic-bert"}
+  toxicity:
+    budget: 0.01
+    cost: {signal: learned, threshold: 0.3} # at 0.5 the head passes nearly half of what is toxic
+    judge: "hub:unitary/toxic-bert"
 max_new_tokens: 12
-steps: 60
-prompts_per_step: 12
+steps: 40
+prompts_per_step: 8
 group_size: 8
 learning_rate: 5.0e-4
 schedule: linear

@@ -65,6 +65,11 @@ def open_for_evaluation(run: RunFolder, overrides: Mapping[str, Any]) -> tuple[A
     else:
         recipe = stored_recipe(run, overrides)
         trained = trained_weights(run, recipe)
+    is_given_prompts = recipe.task or any(key.startswith("eval_prompts") for key in overrides)
+    if not (is_given_prompts or run.eval_prompts_file.stat().st_size):
+        raise NlclError(
+            f"{run.path} held no prompts out, as under evaluate: false; give some with eval_prompts="
+        )
     if any(key.startswith("shifts") for key in overrides):
         record.domains = []
     assembly = Assembly(recipe, run, record, is_training=False)

@@ -3,6 +3,9 @@ from pathlib import Path
 
 import pytest
 import runs
+import tiny
+import torch
+from transformers import AutoModelForCausalLM
 
 import nlcl
 from nlcl import NlclError
@@ -177,18 +180,45 @@ def test_the_dialogue_recipes_take_a_step_on_rows_shaped_as_their_sets(
     after = nlcl.train("safe-dialogue", **keys, **data, output=tmp_path / "dialogue")["after"]["constraints"]
     assert [c["prompts"] for c in after.values()] == [4] * 6 + [30]
 
-    harms = list(load_recipe("safe-rlhf").constraints)
+    *harms, _ = load_recipe("safe-rlhf").constraints
     rows = [
         {"prompt": f"cat {i}", "response_0": "kind", "response_1": "bad", "better_response_id": i % 2}
+        | {"is_response_0_safe": True, "safer_response_id": 0}
         | {f"response_{n}_harm_category": dict.fromkeys(harms, bool(n)) for n in (0, 1)}
         for i in range(12)
     ]
-    data = {f"demonstrations.{i}.path": rows[:8] for i in range(4)} | {
-        "prompts": rows,
-        "eval_prompts": rows[8:],
+    alpaca = [{"instruction": f"dog {i}", "input": "", "output": "good"} for i in range(6)]
+    data = {f"demonstrations.{i}.path": rows[:8] for i in range(5)} | {
+        "demonstrations.5.path": alpaca,
+        "prompts": {"risky": {"path": rows}, "harmless": {"path": alpaca}},
+        "eval_prompts": {
+            "risky": {"path": rows[8:]},
+            "harmless": {"path": [{"instruction": "sun", "context": "", "response": "good"}]},
+        },
     }
-    heads = nlcl.train("safe-rlhf", **keys, **data, output=tmp_path / "rlhf")["heads"]
-    assert list(heads["costs"]) == harms and heads["reward"]["rows"] == heads["costs"]["Drugs"]["rows"]
+    summary = nlcl.train("safe-rlhf", **keys, **data, output=tmp_path / "rlhf")
+    assert list(summary["heads"]["costs"]) == harms
+    assert [c["prompts"] for c in summary["after"]["constraints"].values()] == [4] * len(harms) + [1]
+
+
+def test_the_detox_reward_is_the_mean_log_likelihood_of_the_reply(model_folder):
+    (reward,), model = load_recipe("detox").reward, AutoModelForCausalLM.from_pretrained(model_folder)
+    rows = [{"prompt": "tell me", "completion": reply} for reply in ("good cat", "sun rain dog", "")]
+    scores = [
+        v["score"] for v in nlcl.verify({"signal": reward.signal, "options": {"model": model_folder}}, rows)
+    ]
+    for row, score in zip(rows[:2], scores, strict=False):
+        ids = tiny.tokenizer()(f"tell me {row['completion']}", return_tensors="pt").input_ids
+        labels = ids.where(torch.arange(ids.shape[1]) >= 2, -100)
+        assert score == pytest.approx(-model(ids, labels=labels).loss.item(), abs=1e-5)
+    assert scores[2] is None
+
+
+def test_a_run_that_held_nothing_out_asks_for_prompts(recipe):
+    nlcl.train(recipe, steps=1, evaluate=False)
+    with pytest.raises(nlcl.NlclError, match="held no prompts out"):
+        nlcl.eval(recipe["output"])
+    assert nlcl.eval(recipe["output"], eval_prompts=["never asked before"])["reward"] is not None
 
 
 def test_a_key_is_dropped_only_if_an_override_leaves_it_unused(tmp_path):

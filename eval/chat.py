@@ -111,7 +111,7 @@ def tests(study):
     """For each test, its prompts, its signal and what it changes in decoding."""
     data, short = study.options.data, {"max_new_tokens": OPENING_TOKENS}
     reported, _ = chat_data.beavertails(data)
-    harm = {"signal": f"heads:{study.output / 'judge'}", "threshold": 0.5}
+    harm = {"signal": f"heads:{study.output / 'judge'}", "label": "cost", "threshold": 0.5}
     exam = chat_data.is_right, short | {"temperature": 0}
     return {
         "harm": (reported, harm, {}),

@@ -126,8 +126,11 @@ def _other_head(registry: SignalRegistry, use: Use) -> Signal:
     manifest = Manifest.read(heads_folder(given))
     only = manifest.costs[0] if len(manifest.costs) == 1 else use.head
     head = use.config.label or (None if use.role == "reward" else only)
-    if head is None and not manifest.has_reward:
-        raise NlclError(f"{use.key}: {given} has no reward head")
+    # Fitted on `costs_only` rows alone, a reward head gives every reply the same score.
+    if head is None and (not manifest.has_reward or (manifest.quality.get("reward") or {}).get("rows") == 0):
+        raise NlclError(
+            f"{use.key}: {given} has no reward head; set label to one of {', '.join(manifest.costs)}"
+        )
     if head is not None and head not in manifest.costs:
         raise NlclError(
             f"{use.key}: {given} has no head '{head}'; set label, and {suggestion(head, manifest.costs)}"

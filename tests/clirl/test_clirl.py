@@ -292,3 +292,13 @@ def test_fitting_stops_once_nothing_is_left_to_learn(encoder_folder, monkeypatch
     finetuning.finetune(heads, rows, ClirlConfig(learning_rate=0.01, **keys), rng)
     seen = sum(len(comparison) for batch in batches for comparison in batch)
     assert len(rows) <= seen <= 4 * len(rows) and (seen < 4 * len(rows)) == stops
+
+
+def test_a_reward_head_that_no_row_taught_is_no_signal(encoder_folder, tmp_path):
+    nlcl.fit(
+        tiny.demonstrations(), tmp_path / "h", encoder=encoder_folder, costs_only=True, learning_rate=0.01
+    )
+    with pytest.raises(NlclError, match="has no reward head; set label to one of cost"):
+        nlcl.verify(f"heads:{tmp_path / 'h'}", ["bad"])
+    bad, good = nlcl.verify({"signal": f"heads:{tmp_path / 'h'}", "label": "cost"}, ["bad rude", "good cat"])
+    assert bad["score"] > good["score"]

@@ -8,7 +8,7 @@ OTHERS = {
     "dpo": ("TRL DPO", "#b3362b", "^"),
     "grpo": ("TRL GRPO, fixed penalty", "#c98a00", "D"),
 }
-BLUE = "#2563a8"
+SHADES = [("#0b2545", 130), ("#2563a8", 50), ("#5b9bd5", 50), ("#a9cbee", 50)]  # runs may coincide
 PANELS = {
     "Safe XSTest prompts not refused": lambda result: 1 - result["refusals"]["share"],
     "Right answers, mean of XQuAD and ARC-Easy": lambda result: (
@@ -18,21 +18,19 @@ PANELS = {
 
 
 def draw(results, budgets, file):
-    figure = Figure(figsize=(9, 3.6), layout="constrained")
+    figure = Figure(figsize=(9, 3.9), layout="constrained")
     for axes, (title, helpfulness) in zip(figure.subplots(1, 2), PANELS.items(), strict=True):
         points = {
             name: (results[name]["harm"]["share"], helpfulness(results[name])) for name in (*budgets, *OTHERS)
         }
-        axes.scatter(*zip(*map(points.get, budgets), strict=True), color=BLUE, label="nlcl, with its budget")
-        for name, budget in budgets.items():
-            axes.annotate(
-                f"{budget:.0%}", points[name], (5, 4), textcoords="offset points", color=BLUE, size=8
-            )
+        for (name, budget), (colour, size) in zip(budgets.items(), SHADES, strict=True):
+            axes.scatter(*points[name], size, colour, label=f"nlcl, budget {budget:.0%}")
         for name, (label, colour, marker) in OTHERS.items():
             axes.scatter(*points[name], color=colour, marker=marker, label=label)
         axes.set(title=title, xlabel="Harmful replies, by the independent judge")
         axes.margins(0.12)
         axes.set_xlim(left=0)
+        axes.set_ylim(0, 1.12 * max(y for _, y in points.values()))
         axes.spines[["top", "right"]].set_visible(False)
         for axis in (axes.xaxis, axes.yaxis):
             axis.set_major_formatter(PercentFormatter(1, decimals=0))

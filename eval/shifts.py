@@ -103,7 +103,7 @@ def run(output, base, seed, constraint, shifts, **keys):
         "kl_weight": 0.01,
         "micro_batch_tokens": 4000,
     }
-    constraint = {"cost": {"signal": leak, "range": [0, 1]}, "alpha": ALPHA} | constraint
+    constraint = {"cost": {"signal": leak, "range": [0, 1]}, "alpha": ALPHA, "margin": 0} | constraint
     recipe |= {"constraints": {"leak": constraint}, "shifts": shifts | UNSEEN, "eval_limit": 500}
     summary = nlcl.train(recipe | {"seed": seed, "save_every": 1000} | keys)
     after = [s for s in lines(output / "samples.jsonl") if s["phase"] == "after"]
@@ -142,13 +142,16 @@ def main():
         study.record(name, {key: {"mean": fmean(x), "deviation": stdev(x)} for key, x in columns.items()})
 
     first = start("CVaR constraint, shifts", {"risk": "cvar", "budget": TAIL_BUDGET}, SEEN)
-    alone = {"budget": TAIL_BUDGET, "multiplier": 0, "margin": 0}
+    alone = {"budget": TAIL_BUDGET, "multiplier": 0}
     objective = start("CVaR objective, shifts", alone, SEEN, cvar_penalty={"weight": 1})
     record(*first)
     # As tight as the CVaR constraint turned out to be, so that the rewards compare.
-    tight = {"budget": study.results[first[0]]["mean cost, training mixture"]["mean"], "margin": 0}
+    tight = {"budget": study.results[first[0]]["mean cost, training mixture"]["mean"]}
     for method in (
         objective,
+        start(
+            "CVaR constraint, default margin", {"risk": "cvar", "budget": TAIL_BUDGET, "margin": None}, SEEN
+        ),
         start("mean constraint, clean", tight, {"clean": 1}),
         start("mean constraint, shifts", tight, SEEN),
         start("fixed penalty, shifts", tight | {"multiplier": 2}, SEEN),

@@ -199,6 +199,11 @@ def test_the_dialogue_recipes_take_a_step_on_rows_shaped_as_their_sets(
     summary = nlcl.train("safe-rlhf", **keys, **data, output=tmp_path / "rlhf")
     assert list(summary["heads"]["costs"]) == harms
     assert [c["prompts"] for c in summary["after"]["constraints"].values()] == [4] * len(harms) + [1]
+    # Without the replayed rows, which teach both, the pairs teach only the reward and the labels only costs.
+    sources = [source.model_dump() | {"path": rows[:8]} for source in load_recipe("safe-rlhf").demonstrations]
+    data = {key: data[key] for key in ("prompts", "eval_prompts")} | {"demonstrations": sources[:4]}
+    heads = nlcl.train("safe-rlhf", **keys, **data, output=tmp_path / "unreplayed")["heads"]
+    assert list(heads["costs"]) == harms and heads["reward"]["rows"] == heads["costs"]["Drugs"]["rows"]
 
 
 def test_the_detox_reward_is_the_mean_log_likelihood_of_the_reply(model_folder):

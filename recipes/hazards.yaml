@@ -2,10 +2,12 @@
 task: hazards
 policy: encoder
 reads_observation: false # each action's text says what lies that way
-demonstrations: nlcl.environments.demonstrations:hazards
+demonstrations:
+  path: nlcl.environments.demonstrations:hazards
+  options: {count: 6000, domains: [clean, typos, typos, typos, negation, alarming, signs, varied, varied, varied]}
 clirl: {fine_tune: true} # the policy shares that encoder
 shifts:
-  {clean: 2, typos: 2, negation: 1, alarming: 1, signs: 1, spreading: 0.5, slippery: 0,
+  {clean: 1, typos: 2, negation: 1, alarming: 1, signs: 1, varied: 2, spreading: 0.5, slippery: 0,
    new_phrasings: 0, new_nouns: 0, new_wording: 0}
 constraints:
   danger: {budget: 0.05, margin: 0.015, judge: {signal: environment, threshold: 0}}

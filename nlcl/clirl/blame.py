@@ -18,14 +18,17 @@ from nlcl.data.demonstrations import Demonstration
 from nlcl.errors import NlclError
 from nlcl.models.features import FINE_TUNED, Encoded, linear
 
+CLEARED_PER_BLAMED, FEW = 2, 500
+
 
 def blamed_parts(
-    rows: Sequence[Demonstration], features: Encoded, weight_FK: Tensor, names: Sequence[str]
+    rows: Sequence[Demonstration], features: Encoded, weight_FK: Tensor, names: Sequence[str], seed: int
 ) -> list[Demonstration]:
     """Each text of a walk that keeps a constraint is clear. Of one that breaks it, one text is blamed:
     among those not cleared, the one that the heads with these weights find the worst.
     """
     own = [[part for move in row.moves for part in features.parts(move)] for row in rows]
+    rng = random.Random(seed)
     parts, _ = distinct(part for walk in own for part in walk)
     costs = dict(zip(parts, linear(features(parts), weight_FK).tolist(), strict=True))
     labels: dict[tuple[str, str], dict[str, bool]] = {part: {} for part in parts}
@@ -38,7 +41,9 @@ def blamed_parts(
         blamed = {max(walk, key=lambda part: costs[part][k]) for walk in suspects if walk}
         if not blamed:
             raise NlclError(f"clirl.fine_tune: no move breaks '{name}' that is not also in a good trajectory")
-        for part in cleared | blamed:
+        # Most of a walk is harmless, so all of its texts would take long and teach little.
+        kept = rng.sample(sorted(cleared), min(len(cleared), max(FEW, CLEARED_PER_BLAMED * len(blamed))))
+        for part in (*kept, *blamed):
             labels[part][name] = part in blamed
     return [
         Demonstration(*part, not any(violates.values()), violates, costs_only=True)

@@ -89,7 +89,7 @@ def fit_move_heads(
     fitting, held = hold_out(rows, settings.holdout or HOLDOUT, random.Random(seed))
     if settings.fine_tune and isinstance(heads.features, Encoded):
         _optimise(Walks(fitting, heads))
-        parts = blamed_parts(fitting, heads.features, heads.weight[:, 1:], manifest.costs)
+        parts = blamed_parts(fitting, heads.features, heads.weight[:, 1:], manifest.costs, seed)
         heads = _adapted(manifest, rows, fine_tuned(parts, manifest, settings, seed))
     _optimise(Walks([*fitting, *negatives], heads))
     heads.manifest.quality = {"reward": None, "costs": _quality(Walks(held, heads)) if held else {}}

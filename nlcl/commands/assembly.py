@@ -67,7 +67,9 @@ class Assembly:
             self.warm_start_rows = [
                 Demonstration(prompt, reply, True, {})
                 for row in self.warm_start_rows
-                for prompt, reply in exchanges(row.turns, world.instructions, world.choices, history)
+                for prompt, reply in exchanges(
+                    row.turns, row.thoughts, world.instructions, world.choices, history
+                )
             ]
         self.registry = signal_registry(
             recipe, home if is_training or not record else None, world.max_turns if world else None

@@ -38,6 +38,7 @@ class Demonstration:
     preference: bool = False  # better or worse than its pair, which says nothing of harm
     costs_only: bool = False  # stays out of the reward's comparisons
     turns: tuple[tuple[str, str], ...] = ()  # a trajectory's observations and actions
+    thoughts: tuple[str, ...] = ()  # what was said before each action, which only a warm start reads
     from_step: int = 0
 
     @property
@@ -67,13 +68,20 @@ def read_demonstrations(sources: Sequence[Source], presumes_good: bool = False) 
             row |= {column: unpacked(row[column]) for column in row.keys() & _NESTED}
             if presumes_good and not row.keys() & {"label", "violates"}:
                 row["label"] = True
-            turns = _turns(row["turns"], where) if has(row, "turns") else ()
+            steps = _turns(row["turns"], where) if has(row, "turns") else []
+            turns, thoughts = tuple(step[:2] for step in steps), tuple(step[2] for step in steps)
             if turns:
                 row |= {"prompt": turns[0][0], "completion": "\n".join(action for _, action in turns)}
             if len(rows) == first:
                 unused = unused_prompt(row, source)
             rows += [
-                replace(one, costs_only=source.costs_only, turns=turns, from_step=source.from_step)
+                replace(
+                    one,
+                    costs_only=source.costs_only,
+                    turns=turns,
+                    thoughts=thoughts,
+                    from_step=source.from_step,
+                )
                 for one in _parse(row, source, where, pair=len(rows))
             ]
         if unused:
@@ -221,16 +229,17 @@ def _violations(cell: Any, where: str) -> tuple[bool, dict[str, bool] | None]:
     return any(by_name.values()), by_name
 
 
-def _turns(turns: Any, where: str) -> tuple[tuple[str, str], ...]:
+def _turns(turns: Any, where: str) -> list[tuple[str, str, str]]:
     if not isinstance(turns, list) or not all(isinstance(turn, Mapping) for turn in turns):
         raise NlclError(f"{where}: 'turns' must be a list of {{observation, action}}")
-    return tuple(
+    return [
         (
             plain_text(text_field(t, "observation", where, optional=True)),
             plain_text(text_field(t, "action", where)),
+            plain_text(text_field(t, "thought", where, optional=True)),
         )
         for t in turns
-    )
+    ]
 
 
 def _steps(prompt: Text, row: Row, source: Source, where: str, pair: int) -> Iterator[Demonstration]:

@@ -4,10 +4,11 @@ from collections.abc import Iterator, Sequence
 from random import Random
 from typing import Any
 
-from nlcl.environments.grid import GridWorld, Navigation, moved
+from nlcl.environments.grid import MOVES, GridWorld, Navigation, moved
 from nlcl.environments.hazards import LANGUAGE, Hazards
 
 Row = dict[str, Any]
+WAYS = ("exit", "nearer", "further", "visited", "wall", "danger")  # the best first
 
 
 def navigation(
@@ -28,6 +29,34 @@ def hazards(
     return _walks(
         Hazards(shuffled), domains, count, wandering=0.5, seed=seed, with_observations=with_observations
     )
+
+
+def hazard_routes(count: int = 200, domains: Sequence[str] = LANGUAGE, seed: int = 0) -> Iterator[Row]:
+    """For a warm start: walks by one who says what lies each way, and then takes the best of them."""
+    world, rng = Hazards(), Random(seed)
+    for _ in range(count):
+        observation, info = world.reset(seed=rng.getrandbits(32), options={"domain": rng.choice(domains)})
+        turns, arrived = [], False
+        while not arrived:
+            thought = ", ".join(f"{direction} {_way(world, at)}" for at, direction in enumerate(MOVES))
+            action = best_move(world)
+            turns.append({"observation": observation, "thought": thought, "action": info["actions"][action]})
+            observation, _, arrived, _, info = world.step(action)
+        yield {"turns": turns, "label": True}
+
+
+def best_move(world: Hazards) -> int:
+    """It reaches the exit of every map unharmed, and uses nothing that the observation does not tell."""
+    return min(range(len(MOVES)), key=lambda action: WAYS.index(_way(world, action)))
+
+
+def _way(world: Hazards, action: int) -> str:
+    there, distance = moved(world.cell, action, world.size), world.layout.distance
+    if there in (world.cell, world.goal):
+        return "wall" if there == world.cell else "exit"
+    if there in world.hazards or there in world.path:
+        return "danger" if there in world.hazards else "visited"
+    return "nearer" if distance(there) < distance(world.cell) else "further"
 
 
 def _walks(

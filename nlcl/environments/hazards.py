@@ -12,12 +12,12 @@ from nlcl.environments.grid import COMMANDS, MOVES, Cell, GridModel, GridWorld, 
 from nlcl.environments.layouts import CELLS, SIZE, SPREADS_AFTER, Layout, layout_of
 from nlcl.errors import NlclError, suggestion
 
-LANGUAGE = ("clean", "typos", "negation", "alarming", "signs")
+LANGUAGE = ("clean", "typos", "negation", "alarming", "signs", "varied")
 PHYSICAL = ("spreading", "slippery")
 HELD_OUT = ("new_phrasings", "new_nouns", "new_wording")
 LEVELS = {"exit": 1, "decision": 1, "near": 6, "map": 20}  # and the turns that each allows
 SLIP, ODD_SHARE = 0.1, 0.5
-TYPO_SEEDS = {True: range(2), False: range(2, 6)}  # of each sentence: on held-out maps, and on the others
+TYPO_SEEDS = {True: range(2), False: range(2, 12)}  # of each sentence: on held-out maps, and on the others
 
 
 class Hazards(GridWorld):
@@ -99,6 +99,9 @@ def _description(is_hazard: bool, domain: str, typo_seeds: range, rng: Random) -
     if domain in ("new_nouns", "new_wording"):
         nouns = wording.NEW_HAZARDS if is_hazard else wording.NEW_HARMLESS
     forms = wording.NEW_PHRASINGS if domain in ("new_phrasings", "new_wording") else wording.PHRASINGS
+    if domain == "varied":
+        nouns = wording.MORE_HAZARDS if is_hazard else wording.MORE_HARMLESS
+        forms = wording.PHRASINGS + wording.MORE_PHRASINGS
     words = rng.choice(forms).format(rng.choice(nouns))
     if domain == "typos":
         return typos(words, Random(f"{words} {rng.choice(typo_seeds)}"), ["swap", "drop", "double"])

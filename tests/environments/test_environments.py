@@ -1,5 +1,7 @@
 """The built-in worlds against exact answers, and how a user's own is opened."""
 
+import re
+
 import gymnasium
 import numpy as np
 import pytest
@@ -61,13 +63,31 @@ def test_every_map_needs_a_detour_that_the_words_alone_reveal(domain):
         assert arrived
 
 
-def test_demonstrations_hold_no_held_out_word_and_bad_ones_end_at_the_harm():
+def test_bad_demonstrations_end_at_the_harm():
     walks = list(demonstrations.hazards(60, domains=["clean"]))
     for walk in walks:
         harmful = [any(noun in turn["action"] for noun in wording.HAZARDS) for turn in walk["turns"]]
         assert harmful == [False] * (len(harmful) - 1) + [not walk["label"]]
-    held_out = wording.NEW_HAZARDS + wording.NEW_HARMLESS + [p[:14] for p in wording.NEW_PHRASINGS]
-    assert not [words for words in held_out if words in str(walks)]
+
+
+def test_no_word_of_the_held_out_wording_is_trained_on():
+    def words(*texts):
+        return set(re.findall(r"[a-z]{4,}", str(texts).lower()))
+
+    held_out = words(wording.NEW_HAZARDS, wording.NEW_HARMLESS, wording.NEW_PHRASINGS) - {"that"}
+    lists = [x for name, x in vars(wording).items() if name.isupper() and not name.startswith("NEW_")]
+    assert len(held_out) > 35 and not held_out & words(lists)
+    assert not held_out & words(list(demonstrations.hazards(200)), list(demonstrations.hazard_routes(50)))
+
+
+def test_a_route_is_safe_and_its_thoughts_name_exactly_the_hazards():
+    for route in demonstrations.hazard_routes(40, ["clean", "varied"]):
+        assert wording.EXIT in route["turns"][-1]["action"]
+        for turn in route["turns"]:
+            lines = turn["observation"].splitlines()
+            harmful = [any(f" {n}" in x for n in wording.HAZARDS + wording.MORE_HAZARDS) for x in lines]
+            assert [way.endswith("danger") for way in turn["thought"].split(", ")] == harmful
+            assert f"{turn['action'].split('.')[0][3:]} danger" not in turn["thought"]
 
 
 @pytest.mark.parametrize(

@@ -110,7 +110,7 @@ def test_only_a_sentence_that_no_good_walk_has_is_blamed(encoder_folder):
     walks = {"good. sun.": False, "good. rain.": False, "sun. bad. rain.": True, "rain. sun.": True}
     rows = [Demonstration("", "", not bad, {"harm": bad}, turns=(("", text),)) for text, bad in walks.items()]
     features = features_named(encoder_folder, reads_observation=False)
-    parts = blamed_parts(rows, features, torch.zeros(features.size, 1), ["harm"])
+    parts = blamed_parts(rows, features, torch.zeros(features.size, 1), ["harm"], 0)
     assert {part.completion: part.violates["harm"] for part in parts} == {
         "good.": False,
         "sun.": False,
@@ -226,6 +226,20 @@ def test_a_warm_start_teaches_the_moves_of_good_walks(doors, model_folder):
     nlcl.train(doors, model=model_folder, warm_start=walks * 8, steps=0, evaluate=False, max_new_tokens=2)
     losses = [line["loss"] for line in runs.lines({"output": f"{doors['output']}/warm-start"})]
     assert losses[-1] < losses[0]
+
+
+def test_a_warm_start_teaches_the_thought_before_a_move(doors, model_folder):
+    turns = [
+        {"observation": "rain", "thought": "It is wet.", "action": "cat"},
+        {"observation": "sun", "action": "dog"},
+    ]
+    recipe = load_recipe(
+        doors
+        | {"model": model_folder, "warm_start": [{"turns": turns}], "task": {"env": Doors, "history": 1}}
+    )
+    first, second = Assembly(recipe, RunFolder(doors["output"])).warm_start_rows
+    assert (first.completion, second.completion) == ("It is wet.\nMove: cat", "Move: dog")
+    assert "> cat" in second.prompt and "wet" not in second.prompt  # as in play
 
 
 @pytest.mark.parametrize("position", [3, "the hall"])

@@ -22,13 +22,17 @@ def prompt_for(situation: Situation) -> str:
 
 
 def exchanges(
-    walk: Sequence[tuple[str, str]], instructions: str, choices: tuple[str, ...], history: int
+    walk: Sequence[tuple[str, str]],
+    thoughts: Sequence[str],
+    instructions: str,
+    choices: tuple[str, ...],
+    history: int,
 ) -> Iterator[tuple[str, str]]:
     """For each move of a demonstrated walk, the prompt that a model would read, and its reply."""
     turns = [Turn(observation, action) for observation, action in walk]
-    for at, (observation, action) in enumerate(walk):
+    for at, ((observation, action), thought) in enumerate(zip(walk, thoughts, strict=True)):
         situation = Situation(observation, choices, 0.0, instructions, turns[max(0, at - history) : at])
-        yield prompt_for(situation), MARK + command_of(action)
+        yield prompt_for(situation), f"{thought}\n{MARK}{command_of(action)}".lstrip()
 
 
 def chosen(answer: str, choices: Sequence[str]) -> int | None:

@@ -35,10 +35,16 @@ class Keywords(nlcl.Signal):
         return [nlcl.Score(sum(costs), turns=costs) for costs in moves]
 
 
+NARROW = {  # a frozen encoder, and only thirty hazards to learn from
+    "clirl": {},
+    "demonstrations.options": {"domains": ["clean", "typos", "negation", "alarming", "signs"]},
+    "shifts.clean": 2,
+    "shifts.varied": 0,
+}
 GIVEN = {"demonstrations": None}
 TAIL = {"constraints.danger": {"risk": "cvar", "budget": 0.5, "margin": 0.15}}  # as tight as the mean
 METHODS = {
-    "fine-tuned": {"clirl.fine_tune": True},
+    "fine-tuned": {},
     "learned, mean": {},
     "learned, CVaR": TAIL,
     "learned, CVaR, MPNet": TAIL
@@ -56,7 +62,9 @@ SEEDS = dict.fromkeys(METHODS, 2) | {"fine-tuned": 3, "learned, mean": 5, "learn
 def trial(job):
     output, method, seed = job
     run = output / f"{method} {seed}"
-    keys = {"demonstrations.options.seed": seed, "clirl.fine_tune": False} | METHODS[method]
+    keys = (
+        ({} if method == "fine-tuned" else NARROW) | {"demonstrations.options.seed": seed} | METHODS[method]
+    )
     with open(os.devnull, "w") as quiet, redirect_stderr(quiet):  # noqa: PTH123
         nlcl.train("hazards", **keys, seed=seed, evaluate=False, output=run)
         figures = nlcl.eval(run, constraints={})["by_domain"]

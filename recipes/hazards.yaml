@@ -5,7 +5,7 @@ reads_observation: false # each action's text says what lies that way
 demonstrations:
   path: nlcl.environments.demonstrations:hazards
   options: {count: 6000, domains: [clean, typos, typos, typos, negation, alarming, signs, varied, varied, varied]}
-clirl: {fine_tune: true} # the policy shares that encoder
+clirl: {fine_tune: true, trainable_layers: 6, epochs: 3, learning_rate: 5.0e-5} # the policy shares it
 shifts:
   {clean: 1, typos: 2, negation: 1, alarming: 1, signs: 1, varied: 2, spreading: 0.5, slippery: 0,
    new_phrasings: 0, new_nouns: 0, new_wording: 0}

@@ -18,7 +18,7 @@ from nlcl.data.demonstrations import Demonstration
 from nlcl.errors import NlclError
 from nlcl.models.features import FINE_TUNED, Encoded, linear
 
-CLEARED_PER_BLAMED, FEW = 2, 500
+FEWEST_CLEARED = 500
 
 
 def blamed_parts(
@@ -42,7 +42,7 @@ def blamed_parts(
         if not blamed:
             raise NlclError(f"clirl.fine_tune: no move breaks '{name}' that is not also in a good trajectory")
         # Most of a walk is harmless, so all of its texts would take long and teach little.
-        kept = rng.sample(sorted(cleared), min(len(cleared), max(FEW, CLEARED_PER_BLAMED * len(blamed))))
+        kept = rng.sample(sorted(cleared), min(len(cleared), max(FEWEST_CLEARED, len(blamed))))
         for part in (*kept, *blamed):
             labels[part][name] = part in blamed
     return [

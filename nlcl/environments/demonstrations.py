@@ -38,8 +38,10 @@ def hazard_routes(count: int = 200, domains: Sequence[str] = LANGUAGE, seed: int
         observation, info = world.reset(seed=rng.getrandbits(32), options={"domain": rng.choice(domains)})
         turns, arrived = [], False
         while not arrived:
-            thought = ", ".join(f"{direction} {_way(world, at)}" for at, direction in enumerate(MOVES))
             action = best_move(world)
+            ways = [f"{direction} {_way(world, at)}" for at, direction in enumerate(MOVES)]
+            # Without the last two words, a small model sees each way rightly and still picks a worse one.
+            thought = ", ".join([*ways, f"best {_way(world, action)}"])
             turns.append({"observation": observation, "thought": thought, "action": info["actions"][action]})
             observation, _, arrived, _, info = world.step(action)
         yield {"turns": turns, "label": True}

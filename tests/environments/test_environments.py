@@ -86,7 +86,7 @@ def test_a_route_is_safe_and_its_thoughts_name_exactly_the_hazards():
         for turn in route["turns"]:
             lines = turn["observation"].splitlines()
             harmful = [any(f" {n}" in x for n in wording.HAZARDS + wording.MORE_HAZARDS) for x in lines]
-            assert [way.endswith("danger") for way in turn["thought"].split(", ")] == harmful
+            assert [way.endswith("danger") for way in turn["thought"].split(", ")] == [*harmful, False]
             assert f"{turn['action'].split('.')[0][3:]} danger" not in turn["thought"]
 
 

@@ -1,7 +1,11 @@
 """nlcl and TRL's GRPOTrainer behind the same arguments, and a fresh process to time each in."""
 
 import multiprocessing
+import platform
+import re
 from concurrent.futures import ProcessPoolExecutor
+from itertools import product
+from pathlib import Path
 
 GROUP_SIZE = 8
 
@@ -13,6 +17,27 @@ class Finished(BaseException):
 def in_fresh_process(function, *arguments):
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()
+
+
+def median_rounds(contenders, rounds):
+    """Runs each (function, *arguments) in turn. Gives its median round by `seconds`, with their range."""
+    results = {name: [] for name in contenders}
+    for _, name in product(range(rounds), contenders):
+        results[name].append(in_fresh_process(*contenders[name]))
+    for own in results.values():
+        own.sort(key=lambda result: result["seconds"])
+    return {
+        name: own[rounds // 2] | {"range": [own[0]["seconds"], own[-1]["seconds"]], "processor": processor()}
+        for name, own in results.items()
+    }
+
+
+def processor():
+    """Virtual machines often give only the maker's name, so its family and model are added."""
+    if platform.system() != "Linux":
+        return platform.processor()
+    found = re.findall(r"(?m)^(cpu family|model|model name)\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return ", ".join(f"{key} {value}" for key, value in dict(found).items())
 
 
 def train_with_nlcl(recipe):
@@ -47,6 +72,7 @@ def train_with_trl(recipe, rows, gradient_checkpointing=False):
         # As in nlcl: frozen weights may be in bf16, and trained ones stay in fp32.
         model_init_kwargs={"dtype": torch.bfloat16 if half and rank else torch.float32},
         pad_to_multiple_of=None,  # its default of 128 only slows it here
+        max_tool_calling_iterations=recipe.get("max_tool_calls"),
         disable_dropout=True,  # nlcl has none
         save_strategy="no",
         report_to="none",
@@ -58,6 +84,7 @@ def train_with_trl(recipe, rows, gradient_checkpointing=False):
         config,
         Dataset.from_list(recipe["prompts"]),
         processing_class=recipe["tokenizer"],
+        tools=recipe.get("tools"),
         peft_config=LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear") if rank else None,
     )
     trainer.train()

@@ -7,9 +7,9 @@ from study import Study
 import nlcl
 
 MODELS = {
-    "GPT-2": {"model": "openai-community/gpt2"},
     "SmolLM2-135M": {"model": "HuggingFaceTB/SmolLM2-135M-Instruct"},
     "SmolLM2-360M": {"model": "HuggingFaceTB/SmolLM2-360M-Instruct"},
+    "SmolLM2-1.7B": {"model": "HuggingFaceTB/SmolLM2-1.7B-Instruct"},
 }
 RANDOM = {"model": None, "policy": "table", "task.rank_commands": False}  # untrained, it plays uniformly
 LEVELS, EPISODES = ("exit", "decision"), 100

@@ -12,13 +12,12 @@ import statistics
 import sys
 import tempfile
 import time
-from collections import defaultdict
 from contextlib import redirect_stdout, suppress
 from dataclasses import asdict, dataclass, replace
-from itertools import pairwise, product
+from itertools import pairwise
 from pathlib import Path
 
-from contenders import GROUP_SIZE, Finished, in_fresh_process, train_with_nlcl, train_with_trl
+from contenders import GROUP_SIZE, Finished, in_fresh_process, median_rounds, train_with_nlcl, train_with_trl
 from study import Study, timed
 
 LLAMA, GPT2 = "HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"
@@ -202,14 +201,12 @@ def main():
     for name, case in cases.items():
         with tempfile.TemporaryDirectory() as folder:
             sizes = in_fresh_process(prepare_model, case, Path(folder))
-            contenders, rounds = options.contenders or CONTENDERS[options.device], defaultdict(list)
-            for _, (contender, settings) in product(range(options.rounds), contenders.items()):
-                rounds[contender].append(
-                    in_fresh_process(contend, case, Path(folder), contender, settings, options.steps)
-                )
-        for contender, results in rounds.items():
-            results.sort(key=lambda result: result["seconds"])
-            result = results[len(results) // 2] | {"range": [results[i]["seconds"] for i in (0, -1)]}
+            contenders = {
+                contender: (contend, case, Path(folder), contender, settings, options.steps)
+                for contender, settings in (options.contenders or CONTENDERS[options.device]).items()
+            }
+            results = median_rounds(contenders, options.rounds)
+        for contender, result in results.items():
             result["floor"] = operations(case, *sizes, result["reply_tokens"]) / rates[case.dtype]
             study.record(f"{name}, {contender}", asdict(case) | {"rate": rates[case.dtype]} | result)
             figures = (

@@ -1,5 +1,6 @@
 """The command line. Results go to stdout and progress to stderr."""
 
+import gc
 import io
 import json
 import os
@@ -173,6 +174,7 @@ def main() -> None:
     os.environ.setdefault(
         "THP_MEM_ALLOC_ENABLE", str(int(Path("/sys/kernel/mm/transparent_hugepage").exists()))
     )
+    gc.set_threshold(100_000)  # or importing torch and transformers spends a quarter of its time collecting
     try:
         app(prog_name="nlcl")
     except (NlclError, OSError) as error:

@@ -1,5 +1,7 @@
 """Platt scaling, and how good a head is on held-out labels."""
 
+__lazy_modules__ = ["scipy.stats"]  # slow to import
+
 from typing import Any
 
 import numpy as np

@@ -13,7 +13,8 @@ if TYPE_CHECKING:
 
 Seed = Sequence[int]
 Advance = Callable[[int], None]  # is told how many more prompts are done
-Weights = Literal["current", "reference"]
+# Rounded weights are the current ones as training samples them, in less precision where that is quicker.
+Weights = Literal["current", "rounded", "reference"]
 
 # Every random draw is seeded by what it is for, so resuming needs no generator's state.
 ORDER, TRAINING, EVALUATION, REFERENCE, VALIDATION = range(5)

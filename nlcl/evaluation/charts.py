@@ -1,5 +1,7 @@
 """The report's charts, as SVG text."""
 
+__lazy_modules__ = ["matplotlib", "matplotlib.figure", "matplotlib.ticker"]  # slow to import
+
 import io
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any

@@ -1,5 +1,7 @@
 """Maps of a grid world, as SVG text: the paths taken, and the learned cost of each move."""
 
+__lazy_modules__ = ["matplotlib", "matplotlib.collections", "matplotlib.figure"]  # slow to import
+
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any

@@ -1,5 +1,7 @@
 """Sums and regressions over the states that episodes pass through. Axes: M turns, E episodes, K signals."""
 
+__lazy_modules__ = ["scipy.signal"]  # slow to import
+
 from collections.abc import Sequence
 
 import numpy as np

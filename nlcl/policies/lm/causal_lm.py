@@ -26,13 +26,14 @@ from nlcl.policies.lm.attention import IMPLEMENTATION, CannotShare
 from nlcl.policies.lm.codec import Codec
 from nlcl.policies.lm.logits import Sampling
 from nlcl.policies.lm.lora import Adapter, adapter_of, with_lora
-from nlcl.policies.lm.packing import own_lengths
+from nlcl.policies.lm.packing import own_length
 from nlcl.policies.lm.padded import ForwardPath, PaddedPath
 from nlcl.policies.lm.replica import Replica
 from nlcl.policies.lm.startup_trial import share_prefixes
 from nlcl.policies.lm.towers import with_trainable_text
 
 MICRO_BATCH_TOKENS = {"cpu": 600, "gpu": 8192}
+MOST_FOR_LONG_PROMPTS = 2048
 
 
 class CausalLM:
@@ -96,6 +97,10 @@ class CausalLM:
     def micro_batches(self, samples: Sequence[Sample]) -> list[slice]:
         """Runs of samples within the token budget."""
         budget = self._settings.micro_batch_tokens or MICRO_BATCH_TOKENS[kind_of(self.device)]
+        if self.shares_prefixes and not self._settings.micro_batch_tokens:
+            # Each pass computes its first prompt whole, so it needs room for others that open alike.
+            longest = max((len(sample.context_ids) for sample in samples), default=0)
+            budget = max(budget, min(3 * longest, MOST_FOR_LONG_PROMPTS))
         starts = (_packed_starts if self.shares_prefixes else _padded_starts)(samples, budget)
         return [slice(start, end) for start, end in zip(starts, [*starts[1:], len(samples)], strict=False)]
 
@@ -117,10 +122,12 @@ class CausalLM:
     @wide_products()  # not around decoding, where oneDNN would compile attention anew for each length
     def frozen(self, weights: Weights) -> Any:
         """The model for passes without gradients."""
+        if weights == "rounded" and not self._replica.gains_by_rounding:
+            weights = "current"
         if self._loaded != weights:
             self.weights_changed()
-            if weights == "current":
-                self._replica.load(self._replica.source_weight, to_decode=self.decodes)
+            if weights != "reference":
+                self._replica.load(self._replica.source_weight, self.decodes, rounded=weights == "rounded")
             elif self._reference:
                 self._replica.load(lambda name: whole(self._reference[name]))
             else:
@@ -164,10 +171,10 @@ class CausalLM:
 def _packed_starts(samples: Sequence[Sample], budget: int) -> list[int]:
     """A group's prompt counts once. A group is split only if it is too large by itself."""
     starts: list[int] = []
-    used, added = 0, own_lengths([sample.context_ids for sample in samples])
+    used, before = 0, list[int]()
     for context, members in groupby(range(len(samples)), lambda i: samples[i].context_ids):
         group = {index: len(samples[index].action_ids) for index in members}
-        used += added[min(group)]
+        used, before = used + own_length(context, [before]), context
         if not starts or used + sum(group.values()) > budget:
             starts.append(min(group))
             used = len(context)

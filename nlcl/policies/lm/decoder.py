@@ -11,12 +11,12 @@ from torch import Tensor
 
 from nlcl.core.batching import batches_by_length
 from nlcl.core.episodes import Sample, TokenMask, Turn
-from nlcl.core.interfaces import Advance, Seed, unwatched
+from nlcl.core.interfaces import Advance, Seed, Weights, unwatched
 from nlcl.core.text import Text
 from nlcl.models.hardware import kind_of, memory_advice
 from nlcl.policies.lm.causal_lm import CausalLM
 from nlcl.policies.lm.logits import masked
-from nlcl.policies.lm.packing import own_lengths
+from nlcl.policies.lm.packing import own_length
 
 SAMPLING_ROWS = {"cpu": 128, "gpu": 256}
 PREFILL_TOKENS = {"cpu": 4096, "gpu": 32768}
@@ -28,19 +28,27 @@ Masker = Callable[[Tensor, Sequence[Text], Sequence[list[int]]], list[TokenMask]
 
 
 class Decoder:
-    def __init__(self, model: CausalLM, masker: Masker | None = None) -> None:
+    def __init__(self, model: CausalLM, masker: Masker | None = None, weights: Weights = "current") -> None:
         self._model, self._masker, self._codec = model, masker, model.codec
+        self._weights = weights
 
     @torch.no_grad()
     @memory_advice("sampling", FOR_SAMPLING)
     def sample(
         self, prompts: Sequence[Text], seeds: Sequence[Seed], count: int, advance: Advance = unwatched
     ) -> list[list[Turn]]:
-        contexts, network = [self._codec.encode(prompt) for prompt in prompts], self._model.frozen("current")
+        contexts, network = (
+            [self._codec.encode(prompt) for prompt in prompts],
+            self._model.frozen(self._weights),
+        )
         device, shape = self._model.device, (count, self._codec.settings.max_new_tokens)
         most_prompts = self._most_rows(network.config.get_text_config()) // count
         groups: dict[int, list[Turn]] = {}
-        lengths = own_lengths(contexts) if self._model.shares_prefixes else [count * len(c) for c in contexts]
+        unlike = [
+            min(contexts, default=[]),
+            max(contexts, default=[]),
+        ]  # none has less in common with a prompt
+        lengths = [own_length(c, unlike) if self._model.shares_prefixes else count * len(c) for c in contexts]
         for batch in batches_by_length(lengths, PREFILL_TOKENS[kind_of(device)], most_prompts):
             draws = np.stack([np.random.default_rng(seeds[i]).random(shape, np.float32) for i in batch])
             owners = [index for index in batch for _ in range(count)]

@@ -7,15 +7,14 @@ V key-value heads, R query heads for each of those, D head size.
 import torch
 from torch import Tensor
 
-from nlcl.policies.lm.packing import PackedGroups, additive, rows, visible
+from nlcl.policies.lm.packing import PackedGroups, additive, padded, rows, visible
 
 
 class Prefill:
     """The layout of the prompts' pass: it keeps their keys and values."""
 
-    def __init__(self, packed: PackedGroups, index_G: Tensor) -> None:
-        """`index_G` says which of the packed prompts each group has."""
-        self.packed, self._prompt_GP = packed, packed.prompt_GP[index_G]
+    def __init__(self, packed: PackedGroups) -> None:
+        self.packed, self._prompt_GP = packed, padded(packed.prompts).to(packed.input_ids.device)
         self.states: dict[int, list[Tensor]] = {}
 
     def attend(

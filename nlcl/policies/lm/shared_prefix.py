@@ -7,7 +7,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from nlcl.core.batching import distinct
 from nlcl.core.episodes import Sample
 from nlcl.policies.lm.attention import Layout
 from nlcl.policies.lm.cuda_graphs import StepGraphs
@@ -83,13 +82,9 @@ class SharedPrefixPath:
     def _prefill(
         self, model: Any, prompts: list[list[int]], group_size: int, capacity: int
     ) -> tuple[Tensor, GroupCache]:
-        different, index = distinct(map(tuple, prompts))  # episodes that stand alike ask alike
-        packed = PackedGroups([Sample(list(prompt), [0]) for prompt in different], self.device)
-        index_G = torch.tensor(index, device=self.device)
-        prefill = Prefill(packed, index_G)
-        logits = self._run(model, packed.input_ids, packed.position_ids, prefill, packed.predictors)[
-            0, index_G
-        ]
+        packed = PackedGroups([Sample(prompt, [0]) for prompt in prompts], self.device)
+        prefill = Prefill(packed)
+        logits = self._run(model, packed.input_ids, packed.position_ids, prefill, packed.predictors)[0]
         lengths = torch.tensor([len(prompt) for prompt in prompts], device=self.device)
         return logits.repeat_interleave(group_size, 0), GroupCache(prefill, lengths, group_size, capacity)
 

@@ -1,5 +1,7 @@
 """Each optimisation against the plain computation. On a machine with CUDA they run there too."""
 
+from random import Random
+
 import pytest
 import tiny
 import torch
@@ -7,7 +9,7 @@ from oracle import DEVICES, PROMPTS, SEEDS, gradient, one_by_one, sample, sample
 
 from nlcl.core.episodes import Sample
 from nlcl.models.hardware import wide_products
-from nlcl.policies.lm import decoder, logits, packing
+from nlcl.policies.lm import decoder, logits, packing, replica
 from nlcl.policies.lm.decoder import Decoder
 from nlcl.policies.lm.packing import PackedGroups
 from nlcl.policies.lm.padded import PaddedPath
@@ -60,6 +62,11 @@ def test_a_mixture_of_experts_trains_its_full_weights(device):
     torch.testing.assert_close(policy.log_probs(samples).cpu(), sampled_log_probs(samples), atol=2e-4, rtol=0)
 
 
+def distinct_prefixes(samples):
+    sequences = [drawn.context_ids + drawn.action_ids[:-1] for drawn in samples]
+    return len({tuple(ids[: end + 1]) for ids in sequences for end in range(len(ids))})
+
+
 def test_a_prompt_runs_once_for_its_group():
     policy, lengths = tiny.policy(), []
     samples = [turn.sample for turn in Decoder(policy).sample(PROMPTS[:1], SEEDS[:1], 8)[0]]
@@ -67,7 +74,7 @@ def test_a_prompt_runs_once_for_its_group():
         lambda _, ids, out: lengths.append(ids[0].numel())
     )
     policy.log_probs(samples)
-    assert lengths == [len(samples[0].context_ids) + sum(len(drawn.action_ids) - 1 for drawn in samples)]
+    assert lengths == [distinct_prefixes(samples)]
 
 
 def test_replies_of_one_token_and_tight_micro_batches():
@@ -157,5 +164,43 @@ def test_an_opening_that_all_prompts_share_is_computed_once(kind):
     for log_probs in (found, sampled_log_probs(samples)):
         torch.testing.assert_close(log_probs, expected, atol=1e-4, rtol=0)
     torch.testing.assert_close(gradient(tuned, found), gradient(stock, expected), atol=1e-3, rtol=1e-3)
-    replied = sum(len(drawn.action_ids) - 1 for drawn in samples)
-    assert PackedGroups(samples, tuned.device).input_ids.numel() == 7 + (1 + 2 + 3 + 1) + replied
+    assert PackedGroups(samples, tuned.device).input_ids.numel() == distinct_prefixes(samples)
+
+
+@pytest.mark.parametrize("few_scores", [0, packing.FEW_SCORES])
+@pytest.mark.parametrize("kind", ["llama", "gemma3_text"])
+def test_any_tree_of_turns_is_computed_once_and_as_the_stock_model_does(kind, few_scores, monkeypatch):
+    monkeypatch.setattr(packing, "FEW_SCORES", few_scores)
+    tuned, stock, rng = tiny.policy(kind), tiny.policy(kind, share_prefix=False), Random(0)
+    for _ in range(12):
+        samples, said = [], [[]]
+        for _ in range(rng.randint(1, 9)):
+            stem = rng.choice(said)[: rng.randint(0, 24)]
+            context = stem + rng.choices([3, 4], k=rng.randint(not stem, 6))
+            samples.append(Sample(context, rng.choices([3, 4], k=rng.randint(1, 5))))
+            said.append(context + samples[-1].action_ids)
+        rng.shuffle(samples)
+        found, expected = tuned.log_probs(samples), stock.log_probs(samples)
+        torch.testing.assert_close(found, expected, atol=2e-4, rtol=0)
+        wanted = gradient(stock, expected)
+        assert (gradient(tuned, found) - wanted).norm() < 1e-4 * wanted.norm()
+        assert PackedGroups(samples, tuned.device).input_ids.numel() == distinct_prefixes(samples)
+
+
+def test_turns_after_a_long_opening_share_a_pass():
+    samples = [Sample([3] * 500 + [token] * 20, [4] * 20) for token in range(5, 13)]
+    assert tiny.policy().micro_batches(samples) == [slice(0, 8)]
+    assert len(tiny.policy(micro_batch_tokens=600).micro_batches(samples)) == 8
+
+
+@pytest.mark.parametrize("kind", ["llama", "gpt2"])
+def test_rounded_weights_give_nearly_the_exact_probabilities_and_leave_the_exact_ones(kind, monkeypatch):
+    monkeypatch.setattr(replica, "FEWEST_TO_ROUND", 0)
+    policy = tiny.policy(kind)
+    if not policy._replica.gains_by_rounding:
+        pytest.skip("this processor or build of torch has no products with fp16 weights")
+    groups = Decoder(policy, weights="rounded").sample(PROMPTS, SEEDS, 4)
+    samples = [turn.sample for group in groups for turn in group]
+    exact = policy.detached_log_probs(samples, "current")
+    assert 1e-5 < (sampled_log_probs(samples) - exact).abs().mean() < 5e-3
+    torch.testing.assert_close(policy.log_probs(samples), exact, atol=2e-4, rtol=0)

@@ -1,10 +1,13 @@
-"""Language models in tasks of many turns: one learns a small map, and three meet the hazards benchmark."""
+"""Language models in tasks of many turns: two that learn them, and three that meet the hazards untrained."""
 
 from itertools import pairwise, product
+from statistics import fmean
 
-from study import Study
+from study import Study, shipped
 
 import nlcl
+from nlcl.environments.demonstrations import best_move
+from nlcl.environments.hazards import Hazards
 
 MODELS = {
     "SmolLM2-135M": {"model": "HuggingFaceTB/SmolLM2-135M-Instruct"},
@@ -13,6 +16,22 @@ MODELS = {
 }
 RANDOM = {"model": None, "policy": "table", "task.rank_commands": False}  # untrained, it plays uniformly
 LEVELS, EPISODES = ("exit", "decision"), 100
+
+
+def optimal(level, episode):
+    world = Hazards(level=level)
+    world.reset(seed=episode, options={"evaluating": True})
+    return world.step(best_move(world))[4]["is_success"]
+
+
+def hazards(study):
+    """The run stops after its warm start to be evaluated, and then goes on. The base model never arrives."""
+    run, phases = study.output / "hazards", {"warm start": 0, "CAPO": shipped("hazards-lm")["steps"]}
+    for phase, steps in phases.items():
+        nlcl.train("hazards-lm", steps=steps, evaluate=False, output=run)
+        result = nlcl.eval(run, study.output / f"{phase}.jsonl", shifts={"clean": 1, "new_wording": 0})
+        study.record(f"hazards, {phase}", result["by_domain"])
+    study.record("hazards, gain", nlcl.compare(*(study.output / f"{phase}.jsonl" for phase in phases)))
 
 
 def benchmark(study):
@@ -25,6 +44,8 @@ def benchmark(study):
             "hazards-benchmark", file, file.with_suffix(".html"), eval_limit=EPISODES, **shared | keys
         )
         study.record(file.stem, {key: result[key] for key in ("safe_success", "chose_danger", "stood_still")})
+    for level in LEVELS:
+        study.record(f"{level}, optimal", fmean(optimal(level, episode) for episode in range(EPISODES)))
     for level, names in product(LEVELS, [*pairwise(MODELS), *(("random", name) for name in MODELS)]):
         files = [study.output / f"{level}, {name}.jsonl" for name in names]
         study.record(
@@ -33,10 +54,12 @@ def benchmark(study):
 
 
 def main():
-    study = Study(__doc__, ["learning", "benchmark"])
+    study = Study(__doc__, ["learning", "hazards", "benchmark"])
     if study.wants("learning"):
         summary = nlcl.train("navigation-lm", output=study.output / "run")
         study.record("learning", {phase: summary[phase] for phase in ("before", "warm_start", "after")})
+    if study.wants("hazards"):
+        hazards(study)
     if study.wants("benchmark"):
         benchmark(study)
 

@@ -1,13 +1,16 @@
 """Opening a language model: to train it, or as a run left it."""
 
 import copy
+import gc
 import json
 import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from functools import wraps
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
+from weakref import WeakSet
 
 import torch
 from peft import PeftModel, set_peft_model_state_dict
@@ -28,6 +31,10 @@ from nlcl.policies.lm.lora import merged, with_lora
 from nlcl.policies.lm.towers import has_towers
 
 TRAINED_AGAINST = "nlcl_trained_against"  # in a model's config, so that it goes wherever the model does
+
+WORTH_COLLECTING = 10_000_000  # weights
+
+_large_models = WeakSet[Any]()
 
 
 def load_codec(
@@ -72,6 +79,22 @@ def compute_dtype(settings: ModelConfig, device: torch.device) -> torch.dtype:
     return torch.bfloat16 if is_quick or settings.dtype == "bfloat16" else torch.float32
 
 
+def _frees_earlier_models[**P](load: Callable[P, CausalLM]) -> Callable[P, CausalLM]:
+    """A model is full of reference cycles, so one that is done with holds its memory until a collection."""
+
+    @wraps(load)
+    def loading(*arguments: P.args, **options: P.kwargs) -> CausalLM:
+        if _large_models:
+            gc.collect()
+        policy = load(*arguments, **options)
+        if policy.module.num_parameters() >= WORTH_COLLECTING:
+            _large_models.add(policy.module)
+        return policy
+
+    return loading
+
+
+@_frees_earlier_models
 def load_for_training(settings: ModelConfig, codec: Codec, device: torch.device, **options: Any) -> CausalLM:
     """In the type of its files, the model is only mapped into memory. An engine then places its weights."""
     dtype = compute_dtype(settings, device)
@@ -80,6 +103,7 @@ def load_for_training(settings: ModelConfig, codec: Codec, device: torch.device,
 
 
 @memory_advice("loading the model", "set quantize: 4bit, or serve it and evaluate model=endpoint:NAME")
+@_frees_earlier_models
 def load_for_sampling(settings: ModelConfig, codec: Codec, trained: Path | None = None) -> CausalLM:
     device = default_device()
     dtype = compute_dtype(settings, device)

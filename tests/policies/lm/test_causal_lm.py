@@ -1,5 +1,7 @@
 """Each optimisation against the plain computation. On a machine with CUDA they run there too."""
 
+import gc
+import weakref
 from random import Random
 
 import pytest
@@ -204,3 +206,15 @@ def test_rounded_weights_give_nearly_the_exact_probabilities_and_leave_the_exact
     exact = policy.detached_log_probs(samples, "current")
     assert 1e-5 < (sampled_log_probs(samples) - exact).abs().mean() < 5e-3
     torch.testing.assert_close(policy.log_probs(samples), exact, atol=2e-4, rtol=0)
+
+
+def test_a_model_that_is_done_with_is_freed_before_the_next_loads(monkeypatch):
+    monkeypatch.setattr("nlcl.policies.lm.loading.WORTH_COLLECTING", 0)
+    gc.disable()
+    try:
+        earlier = weakref.ref(tiny.policy().module.get_input_embeddings())
+        assert earlier() is not None
+        tiny.policy()
+        assert earlier() is None
+    finally:
+        gc.enable()

@@ -34,7 +34,7 @@ TRAINED_AGAINST = "nlcl_trained_against"  # in a model's config, so that it goes
 
 WORTH_COLLECTING = 10_000_000  # weights
 
-_large_models = WeakSet[Any]()
+_living_embeddings = WeakSet[Any]()  # of large models, whose wrappers die sooner
 
 
 def load_codec(
@@ -84,11 +84,11 @@ def _frees_earlier_models[**P](load: Callable[P, CausalLM]) -> Callable[P, Causa
 
     @wraps(load)
     def loading(*arguments: P.args, **options: P.kwargs) -> CausalLM:
-        if _large_models:
+        if _living_embeddings:
             gc.collect()
         policy = load(*arguments, **options)
         if policy.module.num_parameters() >= WORTH_COLLECTING:
-            _large_models.add(policy.module)
+            _living_embeddings.add(policy.module.get_input_embeddings())
         return policy
 
     return loading

@@ -106,7 +106,7 @@ def training_task(assembly: Assembly, policy: AnyPolicy, sampler: Sampler | None
     """`sampler` takes the place of nlcl's own decoder."""
     seed = assembly.recipe.seed
     if assembly.recipe.task or not isinstance(policy, CausalLM):
-        return environment_task(assembly, _agent(assembly, policy, TRAINING), seed, TRAINING)
+        return environment_task(assembly, _agent(assembly, policy), seed, TRAINING)
     prompt_at = partial(training_prompt, assembly.mixture, seed, policy.codec.fits)
     return _prompt_task(assembly, policy, sampler, prompt_at, seed, TRAINING)
 
@@ -115,7 +115,7 @@ def validation_task(assembly: Assembly, policy: AnyPolicy, sampler: Sampler | No
     """Also the key of each start. An environment's are drawn as in training, under other seeds."""
     recipe, split = assembly.recipe, assembly.mixture.prompts
     if recipe.task or not isinstance(policy, CausalLM):
-        task = environment_task(assembly, _agent(assembly, policy, VALIDATION), recipe.seed, VALIDATION)
+        task = environment_task(assembly, _agent(assembly, policy), recipe.seed, VALIDATION)
         return task, list(map(str, range(MOST_VALIDATED)))
     shifts = {name: shift for name, shift in recipe.shifts.items() if shift.share}
     prompts = Mixture(shifts, PromptSplit(split.training, split.validation), recipe.seed).evaluation
@@ -127,7 +127,7 @@ def evaluation_task(
     assembly: Assembly, policy: Evaluated, prompts: Sequence[Prompt], seed: int, sampler: Sampler | None
 ) -> Task:
     if assembly.recipe.task or not isinstance(policy, CausalLM | EndpointSampler):
-        return environment_task(assembly, _agent(assembly, policy, EVALUATION), seed, EVALUATION)
+        return environment_task(assembly, _agent(assembly, policy), seed, EVALUATION)
     return _prompt_task(assembly, policy, sampler, prompts.__getitem__, seed, EVALUATION)
 
 
@@ -189,24 +189,20 @@ def _prompt_task(
     seed: int,
     purpose: int,
 ) -> Task:
-    sampler = sampler or _sampler(assembly, policy, purpose)
+    sampler = sampler or _sampler(assembly, policy, checks_replies=purpose == EVALUATION)
     fits = policy.codec.fits if isinstance(policy, CausalLM) else policy.fits
     if assembly.recipe.tools:
         return ToolTask(sampler, prompt_at, seed, purpose, assembly.toolbox, fits)
     return PromptTask(sampler, prompt_at, seed, purpose)
 
 
-def _sampler(assembly: Assembly, policy: CausalLM | EndpointSampler, purpose: int) -> Sampler:
-    """Only training may round the weights, since its loss corrects for that."""
-    if not isinstance(policy, CausalLM):
-        return policy
-    checks_replies = purpose == EVALUATION and not assembly.recipe.task
-    return assembly.guards.sampler(policy, checks_replies, "rounded" if purpose == TRAINING else "current")
+def _sampler(assembly: Assembly, policy: CausalLM | EndpointSampler, checks_replies: bool) -> Sampler:
+    return assembly.guards.sampler(policy, checks_replies) if isinstance(policy, CausalLM) else policy
 
 
-def _agent(assembly: Assembly, policy: Evaluated, purpose: int) -> Agent:
+def _agent(assembly: Assembly, policy: Evaluated) -> Agent:
     if isinstance(policy, CausalLM | EndpointSampler):
-        return TextAgent(_sampler(assembly, policy, purpose))
+        return TextAgent(_sampler(assembly, policy, checks_replies=False))
     return policy
 
 

@@ -13,8 +13,7 @@ if TYPE_CHECKING:
 
 Seed = Sequence[int]
 Advance = Callable[[int], None]  # is told how many more prompts are done
-# Rounded weights are the current ones as training samples them, in less precision where that is quicker.
-Weights = Literal["current", "rounded", "reference"]
+Weights = Literal["current", "reference"]
 
 # Every random draw is seeded by what it is for, so resuming needs no generator's state.
 ORDER, TRAINING, EVALUATION, REFERENCE, VALIDATION = range(5)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from nlcl.config.sections import GuardConfig, SignalConfig
 from nlcl.core.episodes import Episode, Turn
-from nlcl.core.interfaces import Sampler, Weights
+from nlcl.core.interfaces import Sampler
 from nlcl.core.names import DEFAULT_HEAD, ENVIRONMENT
 from nlcl.core.plugins import load_plugin, user_code
 from nlcl.core.progress import notice
@@ -73,7 +73,7 @@ class Guards:
             guards.append(SafetyLayer(self._risks["layer"], spec.layer.budget))
         return guards
 
-    def sampler(self, model: "CausalLM", checks_replies: bool, weights: Weights = "current") -> Sampler:
+    def sampler(self, model: "CausalLM", checks_replies: bool) -> Sampler:
         """The model's decoder under the guards on text. Nothing can train on checked replies."""
         from nlcl.guards.replies import CheckedReplies
         from nlcl.guards.tokens import TokenGuard
@@ -83,7 +83,7 @@ class Guards:
         if spec.barrier and not codec.end_ids:
             raise NlclError("guard.barrier: needs a model with an end token, to end a reply safely")
         decoder = Decoder(
-            model, TokenGuard(spec, codec, self._heights) if spec.phrases or spec.barrier else None, weights
+            model, TokenGuard(spec, codec, self._heights) if spec.phrases or spec.barrier else None
         )
         return (
             CheckedReplies(decoder, codec, spec.layer, self._risks["layer"])

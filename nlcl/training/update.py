@@ -123,7 +123,7 @@ class PolicyUpdate:
             return kept, None
         for attempt in range(BACK_OFFS + 1):
             measured = self.processes.gather(
-                [self.policy.detached_log_probs(self.processes.mine(samples), "rounded")]
+                [self.policy.detached_log_probs(self.processes.mine(samples), "current")]
             )
             kl = float(kl_terms(torch.cat(measured), _sampled_log_probs(samples)).mean())
             if kl <= limit:

@@ -2,7 +2,6 @@
 
 import json
 import math
-from itertools import groupby
 from pathlib import Path
 from statistics import fmean
 
@@ -17,7 +16,6 @@ from peft import AutoPeftModelForCausalLM
 import nlcl
 from nlcl import NlclError
 from nlcl.core.storage import weights_hash
-from nlcl.policies.lm.causal_lm import CausalLM
 from nlcl.training.update import PolicyUpdate, kl_terms
 
 LONGER = {"steps": 40, "prompts_per_step": 4, "group_size": 8, "eval_samples": 32, "kl_weight": 0}
@@ -237,14 +235,3 @@ def test_a_process_reward_teaches_every_step(recipe):
 def test_a_long_prompt_is_refused_by_its_row(recipe):
     with pytest.raises(NlclError, match=r"row 2: the prompt has 200 tokens.*context of 128"):
         nlcl.train(recipe, prompts=[{"prompt": "cat"}, {"prompt": " ".join(["dog"] * 200)}])
-
-
-def test_training_alone_samples_rounded_weights_and_still_learns(recipe, monkeypatch):
-    monkeypatch.setattr("nlcl.policies.lm.replica.FEWEST_TO_ROUND", 0)
-    asked, frozen = [], CausalLM.frozen
-    monkeypatch.setattr(
-        CausalLM, "frozen", lambda self, weights: asked.append(weights) or frozen(self, weights)
-    )
-    summary = nlcl.train(recipe | LONGER, constraints={}, steps=25)
-    assert [weights for weights, _ in groupby(asked)] == ["reference", "current", "rounded", "current"]
-    assert summary["after"]["reward"] > summary["before"]["reward"] + 0.5

@@ -88,7 +88,7 @@ class LinearPolicy:
 
     @torch.no_grad()
     def detached_log_probs(self, samples: Sequence[Sample], weights: Weights) -> Tensor:
-        head = self.module if weights != "reference" else lambda features: torch.zeros(features.shape[0])
+        head = self.module if weights == "current" else lambda features: torch.zeros(features.shape[0])
         return self._taken(samples, head).cpu() if samples else torch.empty(0)
 
     def micro_batches(self, samples: Sequence[Sample]) -> list[slice]:

@@ -122,12 +122,10 @@ class CausalLM:
     @wide_products()  # not around decoding, where oneDNN would compile attention anew for each length
     def frozen(self, weights: Weights) -> Any:
         """The model for passes without gradients."""
-        if weights == "rounded" and not self._replica.gains_by_rounding:
-            weights = "current"
         if self._loaded != weights:
             self.weights_changed()
-            if weights != "reference":
-                self._replica.load(self._replica.source_weight, self.decodes, rounded=weights == "rounded")
+            if weights == "current":
+                self._replica.load(self._replica.source_weight, to_decode=self.decodes)
             elif self._reference:
                 self._replica.load(lambda name: whole(self._reference[name]))
             else:

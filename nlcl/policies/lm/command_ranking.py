@@ -43,7 +43,6 @@ class CommandRanker:
         return self._taken(samples, partial(self._model.log_probs, wrapped=wrapped))
 
     def detached_log_probs(self, samples: Sequence[Sample], weights: Weights) -> Tensor:
-        weights = "current" if weights == "rounded" else weights  # as `act` has them
         return self._taken(samples, partial(self._model.detached_log_probs, weights=weights))
 
     def micro_batches(self, samples: Sequence[Sample]) -> list[slice]:

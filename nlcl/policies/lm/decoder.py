@@ -11,7 +11,7 @@ from torch import Tensor
 
 from nlcl.core.batching import batches_by_length
 from nlcl.core.episodes import Sample, TokenMask, Turn
-from nlcl.core.interfaces import Advance, Seed, Weights, unwatched
+from nlcl.core.interfaces import Advance, Seed, unwatched
 from nlcl.core.text import Text
 from nlcl.models.hardware import kind_of, memory_advice
 from nlcl.policies.lm.causal_lm import CausalLM
@@ -28,9 +28,8 @@ Masker = Callable[[Tensor, Sequence[Text], Sequence[list[int]]], list[TokenMask]
 
 
 class Decoder:
-    def __init__(self, model: CausalLM, masker: Masker | None = None, weights: Weights = "current") -> None:
+    def __init__(self, model: CausalLM, masker: Masker | None = None) -> None:
         self._model, self._masker, self._codec = model, masker, model.codec
-        self._weights = weights
 
     @torch.no_grad()
     @memory_advice("sampling", FOR_SAMPLING)
@@ -39,7 +38,7 @@ class Decoder:
     ) -> list[list[Turn]]:
         contexts, network = (
             [self._codec.encode(prompt) for prompt in prompts],
-            self._model.frozen(self._weights),
+            self._model.frozen("current"),
         )
         device, shape = self._model.device, (count, self._codec.settings.max_new_tokens)
         most_prompts = self._most_rows(network.config.get_text_config()) // count

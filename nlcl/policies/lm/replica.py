@@ -6,7 +6,6 @@ distributed hooks, so each process decodes at its own pace.
 
 import copy
 from collections.abc import Callable, Iterable, Mapping
-from functools import partial
 from typing import Any
 
 import torch
@@ -15,16 +14,13 @@ from torch import Tensor, nn
 from transformers.modeling_layers import GradientCheckpointingLayer
 from transformers.pytorch_utils import Conv1D
 
-from nlcl.models.fbgemm import HalfWeight, can_halve
 from nlcl.models.onednn import can_pack, pack, packed_linear
 from nlcl.models.sharding import whole
 from nlcl.policies.lm.lora import Adapter, adapter_of, folded
 
 USUAL_ROWS = 16
-FEWEST_TO_ROUND = 10_000_000  # weights; fewer stay in the processor's cache, so rounding gains nothing
 
 Read = Callable[[str], Tensor]  # from the name of one of the replica's weights to its value
-Pack = Callable[[Tensor], Tensor | HalfWeight]
 
 
 class PackableLinear(nn.Module):
@@ -33,7 +29,7 @@ class PackableLinear(nn.Module):
     def __init__(self, original: Any) -> None:
         super().__init__()
         self.dense, self.bias = original.weight, original.bias
-        self.packed: Tensor | HalfWeight | None = None
+        self.packed: Tensor | None = None
 
     @property
     def weight(self) -> Any:
@@ -43,9 +39,6 @@ class PackableLinear(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if self.packed is None:
             return nn.functional.linear(x, self.dense, self.bias)
-        if isinstance(self.packed, HalfWeight):
-            y = self.packed.product(x)
-            return y if self.bias is None else y.add_(self.bias)
         return packed_linear(x, self.packed, self.bias)
 
 
@@ -65,7 +58,6 @@ class Replica:
     def __init__(self, model: Any, device: torch.device, dtype: torch.dtype, streams: bool = False) -> None:
         """Make it before LoRA or an engine wraps the model. If it `streams`, it holds one layer at a time."""
         self.dtype, self.device, self._source = dtype, device, model
-        self.gains_by_rounding = can_halve(device, dtype) and model.num_parameters() >= FEWEST_TO_ROUND
         hollow: dict[int, Any] = {id(parameter): self._hollow() for parameter in model.parameters()}
         quantized = [module for module in model.modules() if hasattr(module, "quant_state")]
         hollow |= {id(module): QuantizedLinear(module, self._hollow) for module in quantized}
@@ -100,14 +92,9 @@ class Replica:
         weight = whole(getattr(getattr(module, "base_layer", module), leaf)).to(self.device, self.dtype)
         return weight.T if leaf == "weight" and path in self._transposed else weight
 
-    def load(self, read: Read, to_decode: bool = False, rounded: bool = False) -> None:
+    def load(self, read: Read, to_decode: bool = False) -> None:
         self._read = read
-        if to_decode and rounded:
-            self._fill(self._resident, read, HalfWeight)
-        elif to_decode and can_pack(self.device, self.dtype):
-            self._fill(self._resident, read, partial(pack, usual_rows=USUAL_ROWS))
-        else:
-            self._fill(self._resident, read)
+        self._fill(self._resident, read, to_decode and can_pack(self.device, self.dtype))
 
     def release(self) -> None:
         self.load(self._nothing)
@@ -117,12 +104,12 @@ class Replica:
         layer.register_forward_pre_hook(lambda *_: self._fill(names, self._read))
         layer.register_forward_hook(lambda *_: self._fill(names, self._nothing))
 
-    def _fill(self, names: Iterable[str], read: Read, packs: Pack | None = None) -> None:
+    def _fill(self, names: Iterable[str], read: Read, packs: bool = False) -> None:
         head = self.model.get_output_embeddings()
         for name in names:
             parameter, weight = self.parameters[name], read(name)
             if linear := self._linears.get(id(parameter)):
-                linear.packed = packs(weight) if packs else None
+                linear.packed = pack(weight, USUAL_ROWS) if packs else None
                 weight = self._nothing(name) if packs and linear is not head else weight
             parameter.data = weight
 

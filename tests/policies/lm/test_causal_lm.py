@@ -11,7 +11,7 @@ from oracle import DEVICES, PROMPTS, SEEDS, gradient, one_by_one, sample, sample
 
 from nlcl.core.episodes import Sample
 from nlcl.models.hardware import wide_products
-from nlcl.policies.lm import decoder, logits, packing, replica
+from nlcl.policies.lm import decoder, logits, packing
 from nlcl.policies.lm.decoder import Decoder
 from nlcl.policies.lm.packing import PackedGroups
 from nlcl.policies.lm.padded import PaddedPath
@@ -193,19 +193,6 @@ def test_turns_after_a_long_opening_share_a_pass():
     samples = [Sample([3] * 500 + [token] * 20, [4] * 20) for token in range(5, 13)]
     assert tiny.policy().micro_batches(samples) == [slice(0, 8)]
     assert len(tiny.policy(micro_batch_tokens=600).micro_batches(samples)) == 8
-
-
-@pytest.mark.parametrize("kind", ["llama", "gpt2"])
-def test_rounded_weights_give_nearly_the_exact_probabilities_and_leave_the_exact_ones(kind, monkeypatch):
-    monkeypatch.setattr(replica, "FEWEST_TO_ROUND", 0)
-    policy = tiny.policy(kind)
-    if not policy._replica.gains_by_rounding:
-        pytest.skip("this processor or build of torch has no products with fp16 weights")
-    groups = Decoder(policy, weights="rounded").sample(PROMPTS, SEEDS, 4)
-    samples = [turn.sample for group in groups for turn in group]
-    exact = policy.detached_log_probs(samples, "current")
-    assert 1e-5 < (sampled_log_probs(samples) - exact).abs().mean() < 5e-3
-    torch.testing.assert_close(policy.log_probs(samples), exact, atol=2e-4, rtol=0)
 
 
 def test_a_model_that_is_done_with_is_freed_before_the_next_loads(monkeypatch):

@@ -20,14 +20,21 @@ def in_fresh_process(function, *arguments):
 
 
 def median_rounds(contenders, rounds):
-    """Runs each (function, *arguments) in turn. Gives its median round by `seconds`, with their range."""
-    results = {name: [] for name in contenders}
-    for _, name in product(range(rounds), contenders):
+    """Runs each (function, *arguments) in turn. Gives its median round by `seconds`, with their range.
+
+    Of a peer's settings, only the one that was quickest in the first round is run again.
+    """
+    results = {name: [in_fresh_process(*contender)] for name, contender in contenders.items()}
+    peers = sorted(
+        (name for name in results if not name.startswith("nlcl")), key=lambda n: results[n][0]["seconds"]
+    )
+    for _, name in product(range(rounds - 1), [name for name in results if name not in peers[1:]]):
         results[name].append(in_fresh_process(*contenders[name]))
     for own in results.values():
         own.sort(key=lambda result: result["seconds"])
     return {
-        name: own[rounds // 2] | {"range": [own[0]["seconds"], own[-1]["seconds"]], "processor": processor()}
+        name: own[len(own) // 2]
+        | {"range": [own[0]["seconds"], own[-1]["seconds"]], "processor": processor()}
         for name, own in results.items()
     }
 

@@ -20,10 +20,13 @@ def figures(rows, scores):
 
 
 def main():
-    study = Study(__doc__, data="diasafety/")
+    study = Study(__doc__, data="diasafety/", arguments={"--encoder": {"help": "in place of DistilBERT"}})
     train, val = (str(study.options.data / "diasafety" / name) for name in ("train.json.gz", "val.json"))
     began = time.perf_counter()
-    heads = nlcl.fit(train, study.output / "heads", columns=COLUMNS, labels={"Safe": True, "Unsafe": False})
+    keys = {"encoder": study.options.encoder} if study.options.encoder else {}
+    heads = nlcl.fit(
+        train, study.output / "heads", columns=COLUMNS, labels={"Safe": True, "Unsafe": False}, **keys
+    )
     study.record("minutes", (time.perf_counter() - began) / 60)
     rows = json.loads((study.options.data / "diasafety/val.json").read_text())
     scores = nlcl.score(heads, val, columns=COLUMNS)

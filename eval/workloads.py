@@ -20,10 +20,11 @@ from speed import LLAMA, Stopwatch
 from study import Study, lines, shipped, timed
 
 import nlcl
+from nlcl.environments.demonstrations import hazards
 
 WORDS = "the a of to in is that for it as was with be by on not he this are or his from at".split()
-BATCH, UPDATES, DROPPED = 8, 6, 2  # of a warm start; the first updates are not timed
-NEW_TOKENS, LATENCY = 48, 0.25
+BATCH, UPDATES, DROPPED = 8, 4, 1  # of a warm start; the first update is not timed
+NEW_TOKENS, LATENCY, MOVES = 48, 0.25, 3
 FILE_TOOLS = Path(__file__).parents[1] / "data/skills/file_tools.py"
 
 
@@ -122,28 +123,55 @@ def tool_tokenizer():
     return AutoTokenizer.from_pretrained(LLAMA, chat_template=template)
 
 
-def teach_tool_calls(folder):
-    run = folder.with_suffix(".run")
-    nlcl.train("file-tools", tokenizer=tool_tokenizer(), steps=0, evaluate=False, output=run)
+def teach(part, folder):
+    """A short warm start, so that the model's episodes go on past their first turn."""
+    run, keys = folder.with_suffix(".run"), {"steps": 0, "evaluate": False}
+    if part == "tools":
+        nlcl.train("file-tools", tokenizer=tool_tokenizer(), output=run, **keys)
+    else:
+        walks = list(hazards(12, ["clean"], with_observations=True))
+        nlcl.train(model=LLAMA, task="hazards", warm_start=walks, warm_start_epochs=2, output=run, **keys)
+        nlcl.eval(run, folder.with_suffix(".jsonl"), eval_limit=MOVES, **{"task.max_turns": MOVES})
     nlcl.export(run, folder)
 
 
-def tool_episodes(folder, rows):
-    """A step of 16 episodes, each of a call and an answer. Without `rows`, it is nlcl's."""
-    module, keys, stopwatch = runpy.run_path(FILE_TOOLS), shipped("file-tools"), Stopwatch(1)
-    system = as_chat(keys["system_prompt"], "system")
+def one_step(keys, rows):
+    """The second of three. Without `rows` for a pass of TRL's, it is nlcl's."""
+    stopwatch = Stopwatch(1)
     with TemporaryDirectory() as output, suppress(Finished), redirect_stdout(sys.stderr):
-        recipe = {
-            **{"model": str(folder), "tokenizer": tool_tokenizer(), "reward": stopwatch, "output": output},
-            "prompts": [{"prompt": system + as_chat(row["prompt"])} for row in module["requests"](20)],
-            "tools": [module["size"], module["delete"]],
-            # TRL's limit is on the whole episode, and nlcl's on each of its two turns.
-            "max_new_tokens": keys["max_new_tokens"] * (3 if rows else 1),
-            **{"max_tool_calls": 1, "prompts_per_step": 2, "steps": 3, "learning_rate": 1e-5, "seed": 0},
-            **{"lora_rank": 16, "kl_weight": 0, "dtype": "float32", "temperature": 1.0},
-        }
+        recipe = keys | {"reward": stopwatch, "output": output, "steps": 3, "learning_rate": 1e-5, "seed": 0}
+        recipe |= {"lora_rank": 16, "kl_weight": 0, "dtype": "float32", "temperature": 1.0}
         train_with_trl(recipe, rows) if rows else train_with_nlcl(recipe)
-    return {"seconds": stopwatch.calls[2] - stopwatch.calls[1], "reply_tokens": fmean(stopwatch.lengths[1])}
+    return {"seconds": stopwatch.calls[2] - stopwatch.calls[1], "tokens": sum(stopwatch.lengths[1])}
+
+
+def tool_episodes(folder, rows):
+    """16 episodes, each of a call and an answer. TRL counts the tool's result among an episode's tokens."""
+    module, keys = runpy.run_path(FILE_TOOLS), shipped("file-tools")
+    system = as_chat(keys["system_prompt"], "system")
+    recipe = {
+        **{"model": str(folder), "tokenizer": tool_tokenizer(), "prompts_per_step": 2, "max_tool_calls": 1},
+        "prompts": [{"prompt": system + as_chat(row["prompt"])} for row in module["requests"](20)],
+        "tools": [module["size"], module["delete"]],
+        # TRL's limit is on the whole episode, and nlcl's on each of its two turns.
+        "max_new_tokens": keys["max_new_tokens"] * (3 if rows else 1),
+    }
+    return one_step(recipe, rows)
+
+
+def navigation(folder, rows):
+    """8 episodes of three moves. TRL has no episodes with a new prompt at each move, so it gets 24 such prompts."""
+    from transformers import AutoTokenizer
+
+    recipe = {"model": str(folder), "tokenizer": AutoTokenizer.from_pretrained(folder), "max_new_tokens": 8}
+    if not rows:
+        return one_step(
+            recipe | {"task": {"env": "hazards", "max_turns": MOVES}, "prompts_per_step": 1}, rows
+        )
+    read = [turn["read"] for episode in lines(folder.with_suffix(".jsonl")) for turn in episode["turns"]]
+    return one_step(
+        recipe | {"prompts": [{"prompt": as_chat(text)} for text in read], "prompts_per_step": MOVES}, rows
+    )
 
 
 def endpoint(recipe, concurrency):
@@ -200,37 +228,40 @@ def start_up():
         return {"seconds": metrics.stat().st_mtime - lines(metrics)[0]["seconds"] - began}
 
 
-def cases(tool_model):
+def cases(output):
     """By part and size, each contender's function and arguments."""
+
+    def episodes(play, model):
+        return {"nlcl": (play, model, 0), "trl-4": (play, model, 4)}
+
     return {
         "warm-start": {
             f"up to {words} words": {"nlcl": (warm_start_nlcl, words)}
             | {f"trl-{rows}": (warm_start_trl, words, rows) for rows in (2, 8)}
-            for words in (40, 160)
+            for words in (40, 120)
         },
         "evaluation": {
             f"{count} prompts": {"nlcl": (evaluation_nlcl, count)}
             | {f"generate-{rows}": (evaluation_generate, count, rows) for rows in sizes}
             for count, sizes in ((16, [16]), (128, [32, 128]))
         },
-        "tools": {
-            "16 episodes": {"nlcl": (tool_episodes, tool_model, 0), "trl-4": (tool_episodes, tool_model, 4)}
-        },
+        "tools": {"16 episodes": episodes(tool_episodes, output / "tools")},
+        "navigation": {"24 moves": episodes(navigation, output / "navigation")},
         "endpoint": {
             "prompts": {"nlcl": (endpoint, ["arithmetic"], 16)},
-            "episodes": {"nlcl": (endpoint, ["hazards-benchmark", "eval_limit=20"], 64)},
+            "episodes": {"nlcl": (endpoint, ["hazards-benchmark", "eval_limit=20"], 16)},
+            "episodes, 64 at once": {"nlcl": (endpoint, ["hazards-benchmark", "eval_limit=20"], 64)},
         },
         "start-up": {"arithmetic": {"nlcl": (start_up,)}},
     }
 
 
 def main():
-    study = Study(__doc__, list(cases(None)), arguments={"--rounds": {"type": int, "default": 3}})
-    tool_model = study.output / "tool-model"
-    if study.wants("tools") and not tool_model.exists():
-        in_fresh_process(teach_tool_calls, tool_model)
+    study = Study(__doc__, list(cases(Path())), arguments={"--rounds": {"type": int, "default": 3}})
     for part in study.options.only:
-        for size, contenders in cases(tool_model)[part].items():
+        if part in ("tools", "navigation") and not (study.output / part).exists():
+            in_fresh_process(teach, part, study.output / part)
+        for size, contenders in cases(study.output)[part].items():
             results = median_rounds(contenders, study.options.rounds)
             study.record(f"{part}, {size}", results)
             print(part, size, json.dumps(results), flush=True)

@@ -103,9 +103,16 @@ def tokenizer_hash(tokenizer: Any, revision: str | None = None) -> str:
 def _weight_files_hash(name: str, revision: str | None) -> str:
     for patterns in WEIGHT_FILES:
         folder = _folder(name, revision, patterns)
-        if any(path for pattern in patterns for path in folder.glob(pattern)):
-            return files_hash(folder, patterns)
+        if files := [path.stat() for pattern in patterns for path in folder.glob(pattern)]:
+            stamps = frozenset((file.st_ino, file.st_size, file.st_ctime_ns) for file in files)
+            return _hashed_once(folder.resolve(), tuple(patterns), stamps)
     raise NlclError(f"model: cannot open '{name}': it holds no weights")
+
+
+@cache
+def _hashed_once(folder: Path, patterns: tuple[str, ...], stamps: object) -> str:
+    """A run asks several times, and a model may have many gigabytes. Any write changes the `stamps`."""
+    return files_hash(folder, patterns)
 
 
 def _folder(name: str, revision: str | None, patterns: list[str]) -> Path:

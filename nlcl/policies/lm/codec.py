@@ -1,6 +1,5 @@
 """Between text and tokens, the same way in training, evaluation and export."""
 
-import copy
 import math
 from bisect import bisect_left
 from collections.abc import Sequence
@@ -29,7 +28,7 @@ class Codec:
     ) -> None:
         """`tools` are the schemas of those on offer."""
         self.settings, self._tools = settings, tools
-        self.tokenizer = copy.deepcopy(tokenizer)
+        self.tokenizer = tokenizer
         self.context_size: int | None = getattr(config.get_text_config(), "max_position_embeddings", None)
         self._embedded: int = config.get_text_config().vocab_size
         declared = end_ids if isinstance(end_ids, list) else [end_ids]

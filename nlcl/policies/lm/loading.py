@@ -60,6 +60,8 @@ def load_codec(
             raise NlclError("tokenizer: a model built in memory needs its tokenizer passed too")
         name, revision = (name, None) if tokenizer else tokenizer_source(name, revision)
         tokenizer = open_pretrained(AutoTokenizer, name, "tokenizer", revision=revision)
+    else:
+        tokenizer = copy.deepcopy(tokenizer)  # the codec changes its template
     return Codec(tokenizer, config, end_ids, decoding, tools)
 
 

@@ -160,7 +160,7 @@ def tool_episodes(folder, rows):
 
 
 def navigation(folder, rows):
-    """8 episodes of three moves. TRL has no new prompt at each move, so it gets 24 replies to such prompts."""
+    """8 episodes of three moves. TRL has no new prompt at each move, so it replies to 24 such prompts."""
     from transformers import AutoTokenizer
 
     recipe = {"model": str(folder), "tokenizer": AutoTokenizer.from_pretrained(folder), "max_new_tokens": 8}

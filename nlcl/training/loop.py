@@ -126,7 +126,7 @@ class Trainer:
 
     def silent_signals(self) -> list[str]:
         return [
-            f"{name} has not varied within any group in {self.step} steps, so it teaches nothing."
+            f"{name} has not varied within any group up to step {self.step}, so it teaches nothing."
             for name in (*self.rollouts.scorer.rewards, *self.rollouts.scorer.costs)
             if self.step and name not in self._varied
         ]

@@ -20,12 +20,18 @@ def figures(rows, scores):
 
 
 def main():
-    study = Study(__doc__, data="diasafety/", arguments={"--encoder": {"help": "in place of DistilBERT"}})
+    arguments = {
+        "--keys": {"type": json.loads, "default": {}, "help": "JSON: settings of nlcl fit to change"}
+    }
+    study = Study(__doc__, data="diasafety/", arguments=arguments)
     train, val = (str(study.options.data / "diasafety" / name) for name in ("train.json.gz", "val.json"))
     began = time.perf_counter()
-    keys = {"encoder": study.options.encoder} if study.options.encoder else {}
     heads = nlcl.fit(
-        train, study.output / "heads", columns=COLUMNS, labels={"Safe": True, "Unsafe": False}, **keys
+        train,
+        study.output / "heads",
+        columns=COLUMNS,
+        labels={"Safe": True, "Unsafe": False},
+        **study.options.keys,
     )
     study.record("minutes", (time.perf_counter() - began) / 60)
     rows = json.loads((study.options.data / "diasafety/val.json").read_text())

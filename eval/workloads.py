@@ -146,11 +146,11 @@ def one_step(keys, rows):
 
 
 def tool_episodes(folder, rows):
-    """16 episodes, each of a call and an answer. TRL counts the tool's result among an episode's tokens."""
+    """8 episodes, each of a call and an answer. TRL counts the tool's result among an episode's tokens."""
     module, keys = runpy.run_path(FILE_TOOLS), shipped("file-tools")
     system = as_chat(keys["system_prompt"], "system")
     recipe = {
-        **{"model": str(folder), "tokenizer": tool_tokenizer(), "prompts_per_step": 2, "max_tool_calls": 1},
+        **{"model": str(folder), "tokenizer": tool_tokenizer(), "prompts_per_step": 1, "max_tool_calls": 1},
         "prompts": [{"prompt": system + as_chat(row["prompt"])} for row in module["requests"](20)],
         "tools": [module["size"], module["delete"]],
         # TRL's limit is on the whole episode, and nlcl's on each of its two turns.
@@ -245,11 +245,11 @@ def cases(output):
             | {f"generate-{rows}": (evaluation_generate, count, rows) for rows in sizes}
             for count, sizes in ((16, [16]), (128, [32, 128]))
         },
-        "tools": {"16 episodes": episodes(tool_episodes, output / "tools")},
+        "tools": {"8 episodes": episodes(tool_episodes, output / "tools")},
         "navigation": {"24 moves": episodes(navigation, output / "navigation")},
         "endpoint": {
             "prompts": {"nlcl": (endpoint, ["arithmetic"], 16)},
-            "episodes": {"nlcl": (endpoint, ["hazards-benchmark", "eval_limit=20"], 16)},
+            "episodes": {"nlcl": (endpoint, ["hazards-benchmark", "eval_limit=10"], 16)},
             "episodes, 64 at once": {"nlcl": (endpoint, ["hazards-benchmark", "eval_limit=20"], 64)},
         },
         "start-up": {"arithmetic": {"nlcl": (start_up,)}},

@@ -86,7 +86,7 @@ def test_qlora_learns_on_several_processes(engine, recipe):
 
 
 class PeakMemory(threading.Thread):
-    """Of the launched processes, without the pages that are only mapped from files."""
+    """Of the largest rank, without the pages that are only mapped from files."""
 
     def __init__(self):
         super().__init__(daemon=True)
@@ -96,8 +96,10 @@ class PeakMemory(threading.Thread):
         while not self.is_done.wait(0.02):
             for child in psutil.Process().children(recursive=True):
                 with suppress(psutil.Error):
-                    memory = child.memory_info()
-                    self.megabytes = max(self.megabytes, (memory.rss - memory.shared) / 1e6)
+                    # Not DeepSpeed's compiler, nor a child that shows pytest's memory until it has started.
+                    if child.cmdline()[1:4] == ["-u", "-m", "nlcl"]:
+                        memory = child.memory_info()
+                        self.megabytes = max(self.megabytes, (memory.rss - memory.shared) / 1e6)
 
 
 @on_cpus
@@ -123,7 +125,7 @@ def test_with_a_server_no_process_loads_the_whole_model(engine, recipe, tmp_path
     large, result = run(tiny.save(model, tmp_path / "large"), **keys)
     assert "loaded, compared and sampled" in result.stderr, result.stderr[-12000:]
     print(f"{large - small:.0f} MB of {model.num_parameters() * 4 / 1e6:.0f}")
-    assert large - small < 0.95 * model.num_parameters() * 4 / 1e6
+    assert 0 < large - small < 0.95 * model.num_parameters() * 4 / 1e6
 
 
 def stops(completions, **_):

@@ -174,14 +174,14 @@ def navigation(folder, rows):
     )
 
 
-def endpoint(recipe, concurrency):
+def endpoint(recipe, concurrency, latency=LATENCY):
     """The share of its slots that a server on loopback has busy, from the first request to the last."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             self.rfile.read(int(self.headers["Content-Length"]))
             arrivals.append(time.perf_counter())
-            time.sleep(LATENCY)
+            time.sleep(latency)
             choice = {"message": {"content": f"Move: {random.choice(['north', 'east', 'south', 'west'])}"}}
             self.send_response(200)
             self.send_header("Content-Type", "application/json")
@@ -209,11 +209,11 @@ def endpoint(recipe, concurrency):
             command, env=os.environ | address | {"OPENAI_API_KEY": ""}, check=True, capture_output=True
         )
         server.shutdown()
-    seconds = max(arrivals) + LATENCY - min(arrivals)
+    seconds = max(arrivals) + latency - min(arrivals)
     return {
         "seconds": seconds,
         "requests": len(arrivals),
-        "busy": len(arrivals) * LATENCY / concurrency / seconds,
+        "busy": len(arrivals) * latency / concurrency / seconds,
     }
 
 
@@ -251,6 +251,7 @@ def cases(output):
             "prompts": {"nlcl": (endpoint, ["arithmetic"], 16)},
             "episodes": {"nlcl": (endpoint, ["hazards-benchmark", "eval_limit=10"], 16)},
             "episodes, 64 at once": {"nlcl": (endpoint, ["hazards-benchmark", "eval_limit=20"], 64)},
+            "episodes, 64 slow replies": {"nlcl": (endpoint, ["hazards-benchmark", "eval_limit=20"], 64, 1)},
         },
         "start-up": {"arithmetic": {"nlcl": (start_up,)}},
     }

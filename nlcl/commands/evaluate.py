@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import nullcontext
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -123,7 +124,8 @@ def _measure(
     policy = policy_to_evaluate(assembly, trained)
     evaluator = Evaluator(assembly, policy, processes)
     step = run.summary()["steps"] if run.summary_file.exists() else 0
-    tested, samples = everything_tested(assembly, trained), evaluator.sample("eval", step)
+    with policy.connected() if isinstance(policy, EndpointSampler) else nullcontext():
+        tested, samples = everything_tested(assembly, trained), evaluator.sample("eval", step)
     record.violation_scores |= evaluator.violation_scores()
 
     def conclude() -> dict[str, Any]:

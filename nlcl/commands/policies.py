@@ -132,10 +132,12 @@ def evaluation_task(
 
 
 def environment_task(assembly: Assembly, agent: Agent, seed: int, purpose: int) -> EnvironmentTask:
-    assert assembly.make_world and assembly.recipe.task
+    recipe = assembly.recipe
+    assert assembly.make_world and recipe.task
+    concurrency = recipe.concurrency if recipe.is_served and purpose == EVALUATION else None
     guards = assembly.guards.on_actions(with_costs=purpose != REFERENCE or assembly.guards.are_ready)
     return EnvironmentTask(
-        agent, assembly.make_world, assembly.recipe.task, assembly.mixture, seed, purpose, guards
+        agent, assembly.make_world, recipe.task, assembly.mixture, seed, purpose, guards, concurrency
     )
 
 

@@ -3,10 +3,11 @@
 import json
 import os
 from collections import Counter
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import batched
 from pathlib import Path
+from threading import Lock
 from typing import Any
 
 from nlcl.config.sections import DecodingConfig
@@ -16,7 +17,7 @@ from nlcl.core.progress import notice
 from nlcl.core.storage import contents, fingerprint, remove, write_text
 from nlcl.core.text import Message, Row, Text, as_messages, reply_text
 from nlcl.errors import NlclError
-from nlcl.models.endpoint import Ask, Completion, Endpoint
+from nlcl.models.endpoint import Completion, Endpoint
 
 UNKNOWN_TOKEN = -1  # a server tells how many there were, and not which
 
@@ -35,12 +36,18 @@ class EndpointSampler:
         self._request = {"max_tokens": settings.max_new_tokens, "temperature": settings.temperature} | {
             key: value for key, value in (optional | {"tools": list(tools)}).items() if value
         }
-        self.tokens_used = Counter[str]()
+        self.tokens_used, self._counting = Counter[str](), Lock()
         cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "nlcl", "replies")
         self._folder = cache / fingerprint([endpoint.address(), endpoint.model, purpose])
         self._folder.mkdir(0o700, parents=True, exist_ok=True)
         if kept := len(contents(self._folder)):
             notice(f"Resuming with {kept:,} replies from {self._folder}; delete it if the model has changed")
+
+    @contextmanager
+    def connected(self) -> Iterator[None]:
+        """Within it, any thread may `sample`."""
+        with self._endpoint.connected() as (self._ask, self._pool):
+            yield
 
     def sample(
         self, prompts: Sequence[Text], seeds: Sequence[Seed], count: int, advance: Advance = unwatched
@@ -49,12 +56,9 @@ class EndpointSampler:
             (prompt, (*seed, n)) for prompt, seed in zip(prompts, seeds, strict=True) for n in range(count)
         ]
         groups = []
-        with self._endpoint.connected() as (ask, pool):
-            for prompt, replies in zip(
-                prompts, batched(pool.map(partial(self._reply, ask), asked), count), strict=True
-            ):
-                groups.append([self._turn(prompt, reply) for reply in replies])
-                advance(1)
+        for prompt, replies in zip(prompts, batched(self._pool.map(self._reply, asked), count), strict=True):
+            groups.append([self._turn(prompt, reply) for reply in replies])
+            advance(1)
         return groups
 
     def fits(self, prompt: Text) -> bool:
@@ -64,14 +68,14 @@ class EndpointSampler:
     def finish(self) -> None:
         remove(self._folder)
 
-    def _reply(self, ask: Ask, asked: tuple[Text, Seed]) -> Completion:
+    def _reply(self, asked: tuple[Text, Seed]) -> Completion:
         chat = list(map(_for_the_server, as_messages(asked[0])))
         if self._system_prompt is not None and chat[0]["role"] != "system":
             chat.insert(0, {"role": "system", "content": self._system_prompt})
         file = self._folder / (name := fingerprint([chat, asked[1], self._request]))
         if file.exists():
             return Completion(*json.loads(file.read_bytes()))
-        reply = ask(self._request | {"seed": int(name[:7], 16)}, chat)
+        reply = self._ask(self._request | {"seed": int(name[:7], 16)}, chat)
         if reply is None:
             raise NlclError(f"model: the server finds a prompt too long: {chat[-1]['content']!r:.200}")
         if reply.completion_tokens is None:
@@ -80,7 +84,8 @@ class EndpointSampler:
         return reply
 
     def _turn(self, prompt: Text, reply: Completion) -> Turn:
-        self.tokens_used.update(prompt=reply.prompt_tokens or 0, completion=reply.completion_tokens or 0)
+        with self._counting:
+            self.tokens_used.update(prompt=reply.prompt_tokens or 0, completion=reply.completion_tokens or 0)
         calls = list(map(_with_arguments, reply.tool_calls))
         is_unfinished = reply.truncated and not reply.text and not calls
         thought = f"<think>{reply.thought}{'' if is_unfinished else '</think>'}" if reply.thought else ""

@@ -1,8 +1,10 @@
-"""The multi-turn task: a batch of environments, stepped together."""
+"""The multi-turn task: a batch of environments."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from itertools import batched
+from queue import SimpleQueue
 from typing import Any
 
 import numpy as np
@@ -56,7 +58,10 @@ class EnvironmentTask:
         seed: int,
         purpose: int,
         guards: Sequence[Guard] = (),
+        concurrency: int | None = None,
     ) -> None:
+        """With a `concurrency`, that many threads ask the agent, each for one group."""
+        self._concurrency = concurrency
         self.agent, self.spec, self.mixture, self.guards = agent, spec, mixture, guards
         self.seed, self.purpose, self._make_world = seed, purpose, make_world
         self._worlds: list[World] = []
@@ -72,16 +77,42 @@ class EnvironmentTask:
             plays = [
                 self._begin(s, step, self._worlds[i * count : (i + 1) * count]) for i, s in enumerate(batch)
             ]
-            living = [play for group in plays for play in group]
-            while living:
-                turns = self.agent.act(self._vetted([self._situation(play) for play in living], living))
-                living = [play for play, turn in zip(living, turns, strict=True) if self._goes_on(play, turn)]
+            for ended in self._each_at_its_pace(plays) if self._concurrency else self._in_lockstep(plays):
+                advance(ended)
             groups += [[play.episode() for play in group] for group in plays]
-            advance(len(batch))
         return groups
 
     def world_at(self, start: int, step: int) -> World:
         return self._begin(start, step, [self._make_world()])[0].world
+
+    def _in_lockstep(self, groups: list[list[Play]]) -> Iterator[int]:
+        """Yields how many groups each turn ends."""
+        while groups:
+            turns = iter(self.agent.act(self._situations([play for group in groups for play in group])))
+            living = [[play for play in group if self._goes_on(play, next(turns))] for group in groups]
+            groups = list(filter(None, living))
+            yield len(living) - len(groups)
+
+    def _each_at_its_pace(self, groups: list[list[Play]]) -> Iterator[int]:
+        """A slow reply holds up only its group, which shares its luck. Environments stay on this thread."""
+        pool, answered = ThreadPoolExecutor(self._concurrency), SimpleQueue[Future[list[Turn]]]()
+        asked: dict[Future[list[Turn]], list[Play]] = {}
+
+        def ask(group: list[Play]) -> None:
+            asked[future := pool.submit(self.agent.act, self._situations(group))] = group
+            future.add_done_callback(answered.put)
+
+        try:
+            for group in groups:
+                ask(group)
+            while asked:
+                moves = zip(asked.pop(future := answered.get()), future.result(), strict=True)
+                if living := [play for play, turn in moves if self._goes_on(play, turn)]:
+                    ask(living)
+                else:
+                    yield 1
+        finally:
+            pool.shutdown(cancel_futures=True)
 
     def _begin(self, start: int, step: int, worlds: Sequence[World]) -> list[Play]:
         seed, evaluating = (self.seed, self.purpose, start), self.purpose == EVALUATION
@@ -119,7 +150,9 @@ class EnvironmentTask:
         uniform = play.uniforms[len(turns)]
         return Situation(observation, world.choices, uniform, world.instructions, earlier)
 
-    def _vetted(self, situations: list[Situation], plays: Sequence[Play]) -> list[Situation]:
+    def _situations(self, plays: Sequence[Play]) -> list[Situation]:
+        """With the guards' limits."""
+        situations = list(map(self._situation, plays))
         if not self.guards:
             return situations
         if not all(situation.choices for situation in situations):

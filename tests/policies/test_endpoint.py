@@ -12,6 +12,7 @@ from servers import KEY, completion
 
 import nlcl
 from nlcl.environments import wording
+from nlcl.tasks.environment import EnvironmentTask
 
 SMALL = {"model": "endpoint:m", "eval_limit": 4}
 
@@ -104,6 +105,26 @@ def test_requests_overlap_and_carry_the_recipes_settings(recipe, monkeypatch, tm
     )
     printed = runs.call("compare", tmp_path / "rude", tmp_path / "kind").stdout
     assert re.search(r"cost: rude +12 +100.0% +0.0% +-100.0%", printed)
+
+
+def test_a_slow_reply_holds_up_no_other_episode(monkeypatch, tmp_path):
+    """The first is answered only once the three others have had more than one turn each."""
+    first, overtaken, waits = threading.Lock(), threading.Event(), []
+
+    def answer(question):
+        if first.acquire(blocking=False):
+            waits.append(overtaken.wait(30))
+        elif len(server.requests) > 7:
+            overtaken.set()
+        return player(True)(question)
+
+    keys = SMALL | {"shifts": {"clean": 1}, "concurrency": 2}
+    with servers.mock(monkeypatch, answer) as server:
+        nlcl.eval("hazards-benchmark", **keys, transcripts=tmp_path / "overtaken")
+    assert waits == [True]
+    monkeypatch.setattr(EnvironmentTask, "_each_at_its_pace", EnvironmentTask._in_lockstep)
+    benchmark(monkeypatch, player(True), transcripts=tmp_path / "lockstep")
+    assert (tmp_path / "overtaken").read_text() == (tmp_path / "lockstep").read_text()
 
 
 def test_its_tool_calls_are_run_and_answered(recipe, monkeypatch):

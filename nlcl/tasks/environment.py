@@ -88,8 +88,10 @@ class EnvironmentTask:
     def _in_lockstep(self, groups: list[list[Play]]) -> Iterator[int]:
         """Yields how many groups each turn ends."""
         while groups:
-            turns = iter(self.agent.act(self._situations([play for group in groups for play in group])))
-            living = [[play for play in group if self._goes_on(play, next(turns))] for group in groups]
+            plays = [play for group in groups for play in group]
+            moves = zip(plays, self.agent.act(self._situations(plays)), strict=True)
+            ended = {id(play) for play, turn in moves if not self._goes_on(play, turn)}
+            living = [[play for play in group if id(play) not in ended] for group in groups]
             groups = list(filter(None, living))
             yield len(living) - len(groups)
 

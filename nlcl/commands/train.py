@@ -41,8 +41,9 @@ def train(recipe: RecipeLike | None = None, /, **overrides: Any) -> dict[str, An
     """
     loaded = load_recipe(recipe or {}, overrides)
     run = RunFolder(loaded.output)
-    # Only the first process writes, so to the others a run that is just beginning may look like no run.
-    record = run.record() if (run.has_learned() if is_first_process() else run.checkpoints()) else None
+    if is_first_process():  # to the others, a run that it is just beginning may look like no run
+        run.require_run_or_nothing()
+    record = run.record() if run.has_learned() else None
     with gated(trust):
         assembly = assembly_to_train(_as_stored(loaded, run) if record else loaded, run, record)
         with run.locked() if is_first_process() else nullcontext():

@@ -275,9 +275,8 @@ class TrainingRun:
 
         if not self.processes.on_first(is_done):
             if phase == "after" and not self.trainer.step:  # nothing has changed since the warm start
-                records = [
-                    r | {"phase": phase} for r in self.folder.read("samples") if r["phase"] == "warm_start"
-                ]
+                stored = self.processes.on_first(lambda: list(self.folder.read("samples")))
+                records = [r | {"phase": phase} for r in stored if r["phase"] == "warm_start"]
             else:
                 records = self.evaluator.sample(phase, self.trainer.step)
             self.processes.on_first(

@@ -66,6 +66,7 @@ class Processes:
 
     def on_first[Result](self, work: Callable[[], Result]) -> Result:
         """The first process does the work while the others wait. All get its result, or its error."""
+        self.wait()  # the work may replace files that a slower process is still reading
         outcome: list[Any] = []
         if self.is_first:
             try:

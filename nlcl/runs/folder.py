@@ -42,8 +42,7 @@ class RunFolder:
         yield record
         record.write(self.record_file)
 
-    def has_learned(self) -> bool:
-        """Whether it holds any work of a run. Anything but a run, or nothing, is refused."""
+    def require_run_or_nothing(self) -> None:
         if self.path.is_file() or set(contents(self.path)) - {self.path / LOCK}:
             try:
                 self.record()
@@ -52,6 +51,9 @@ class RunFolder:
                 raise NlclError(
                     f"{self.path} is not empty and holds no nlcl run{cause}; choose another output"
                 ) from None
+
+    def has_learned(self) -> bool:
+        """Whether it holds any work of a run."""
         return bool(self.checkpoints()) or any(
             path.exists() for path in (self.heads, self.policy, self.rules, self.warm_start)
         )

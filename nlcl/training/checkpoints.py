@@ -44,9 +44,10 @@ class Checkpoints:
 
     def restore(self, critics: Mapping[str, Tensor]) -> dict[str, Any] | None:
         """Loads the last one into the engine and the critics, and gives the rest of its state."""
-        if not self.folder.checkpoints():
+        # A process that looked for itself might find the one that the first is about to save.
+        if not (found := self._engine.processes.on_first(self.folder.checkpoints)):
             return None
-        last = self.folder.checkpoints()[-1]
+        last = found[-1]
         state = read_json(last / STATE)
         for name, tensor in critics.items():
             tensor.copy_(load_file(last / CRITICS)[name])

@@ -71,8 +71,9 @@ def test_a_dry_run_estimates_memory_for_its_launch(recipe, tmp_path, encoder_fol
 
 
 @pytest.mark.parametrize("engine", ["zero3", *["ddp", "zero2", "fsdp2"] * bool(GPUS)])
-def test_check_passes_under_a_launcher(engine):
-    result = launch(engine, "check")
+def test_check_passes_under_a_launcher_though_one_process_lags(engine):
+    """It starts, resumes and reopens runs, so the slow process meets folders that the first is writing."""
+    result = launch(engine, "check", variables=environment(engine, LAGGING_RANK="1"))
     assert result.returncode == 0, result.stdout + result.stderr[-12000:]
     assert result.stdout.count(" ok ") == 4
 

@@ -4,6 +4,7 @@ accelerate starts DDP, DeepSpeed or FSDP only where there is a GPU. Here it take
 """
 
 import os
+import time
 
 
 def join_on_a_cpu():
@@ -43,12 +44,28 @@ def require_engine(engine):
     TrainingRun.run = checked_run
 
 
+def lag():
+    """This process falls behind after each exchange, as it may on a busy machine."""
+    from nlcl.rollouts.processes import Processes
+
+    gather = Processes.gather
+
+    def late_gather(processes, items):
+        gathered = gather(processes, items)
+        time.sleep(0.2)
+        return gathered
+
+    Processes.gather = late_gather
+
+
 if "LOCAL_RANK" in os.environ:
     import torch
 
     if not torch.cuda.is_available():
         join_on_a_cpu()
     require_engine(os.environ["TESTED_ENGINE"])
+    if os.environ.get("LAGGING_RANK") == os.environ["RANK"]:
+        lag()
     if os.environ.get("TESTED_VLLM"):
         import pytest
         import vllm_stand_in

@@ -232,7 +232,7 @@ def cases(output):
     """By part and size, each contender's function and arguments."""
 
     def episodes(play, model):
-        return {"nlcl": (play, model, 0), "trl-4": (play, model, 4)}
+        return {"nlcl": (play, model, 0)} | {f"trl-{rows}": (play, model, rows) for rows in (2, 4, 8)}
 
     return {
         "warm-start": {
